@@ -7,6 +7,8 @@ use crate::{DataType, ReduceOp, reference};
 
 /// Every type's block on every instruction set divides this.
 const LONGEST_BLOCK: usize = 256;
+/// What is streamed has two halves of whole blocks.
+const STREAMED_UNIT: usize = 2 * LONGEST_BLOCK;
 const CACHE_LINE: usize = 64;
 /// How far ahead of its loads each input is fetched, in bytes.
 const PREFETCH_DISTANCE: usize = 512;
@@ -47,9 +49,9 @@ pub fn reduce<S: Vector>(
     };
     let head = output.as_ptr().addr().wrapping_neg() % CACHE_LINE;
     let passes: &[_] =
-        if is_cold && len >= 2 * LONGEST_BLOCK && head.is_multiple_of(data_type.size()) {
-            let aligned = head..len - (len - head) % LONGEST_BLOCK;
-            &[(0..LONGEST_BLOCK, false), (aligned, true), (len - LONGEST_BLOCK..len, false)]
+        if is_cold && len >= 2 * STREAMED_UNIT && head.is_multiple_of(data_type.size()) {
+            let aligned = head..len - (len - head) % STREAMED_UNIT;
+            &[(0..LONGEST_BLOCK, false), (aligned, true), (len - STREAMED_UNIT..len, false)]
         } else {
             &[(0..len, false)]
         };
@@ -63,7 +65,7 @@ struct Pass<'a> {
     inputs: &'a [&'a [u8]],
     start: usize,
     output: &'a mut [u8],
-    /// Only if the output is whole blocks and starts on a cache line.
+    /// Only if the output is whole [`STREAMED_UNIT`]s and starts on a cache line.
     stream: bool,
 }
 
@@ -87,6 +89,10 @@ fn fold<S: Vector, B: Block<S>, const OP: usize>(simd: S, pass: Pass<'_>) {
             let op = const { ReduceOp::ALL[OP] };
             let ahead =
                 if 2 + others.len() <= MOST_PREFETCHED_INPUTS { PREFETCH_DISTANCE } else { 0 };
+            // A core draws more from memory when it reads in more places, so with few inputs a
+            // streamed pass takes blocks from its two halves in turn.
+            let is_halved = 2 * (2 + others.len()) <= MOST_PREFETCHED_INPUTS;
+            let half = if is_halved { output.len() / 2 } else { 0 };
             let last = output.len() - B::BYTES;
             let mut offset = 0;
             loop {
@@ -114,8 +120,12 @@ fn fold<S: Vector, B: Block<S>, const OP: usize>(simd: S, pass: Pass<'_>) {
                 if offset == last {
                     break;
                 }
-                // The last block may overlap the one before it, which leaves no tail.
-                offset = last.min(offset + B::BYTES);
+                offset = match stream {
+                    true if offset < half => offset + half,
+                    true => offset - half + B::BYTES,
+                    // The last block may overlap the one before it, which leaves no tail.
+                    false => last.min(offset + B::BYTES),
+                };
             }
             if stream {
                 simd.fence();

@@ -96,9 +96,9 @@ fn short_outputs_past_the_cache() {
     for _ in 0..300 {
         let (data_type, op) =
             (rng.choice(DataType::ALL).unwrap(), rng.choice(ReduceOp::ALL).unwrap());
-        let (pattern, count) =
-            (Pattern::new(data_type, op, 2), rng.usize(..1500) / data_type.size());
-        let inputs = [0, 1].map(|rank| pattern.input(rank, 0, count));
+        let (ranks, count) = (rng.usize(2..7), rng.usize(..3000) / data_type.size());
+        let pattern = Pattern::new(data_type, op, ranks);
+        let inputs: Vec<_> = (0..ranks).map(|rank| pattern.input(rank, 0, count)).collect();
         for kernels in Kernels::available() {
             let found = written(rng.usize(..64), inputs[0].len(), |output| {
                 kernels.reduce_past_the_cache(data_type, op, &inputs, output).unwrap();
