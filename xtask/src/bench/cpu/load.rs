@@ -1,26 +1,16 @@
 //! Ranks as threads of one process, which load servers of either kind for a while.
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Barrier, Mutex, OnceLock};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::{Group, Rendezvous, ServerName, Settings, WorkerShards};
-use sumcast_fabric::sync::lock;
+use sumcast_allreduce::{Group, Rendezvous, ServerName, Settings, Wire, WorkerShards};
 use sumcast_kernels::pattern::Pattern;
 use sumcast_kernels::{DataType, ReduceOp};
 
+use super::clock::{Clock, Round};
 use super::echo::{Client, Shape};
-use crate::bench::usage::cpu_time;
-
-/// Buffers and sockets reach their full size, and their pages become resident.
-const WARM_UP: Duration = Duration::from_millis(500);
-const DURATION: Duration = Duration::from_millis(1000);
-/// Small operations run many to a round, so that the barrier between rounds does not count.
-const ROUND_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Load {
@@ -29,6 +19,8 @@ pub struct Load {
     pub ranks: usize,
     pub bytes: usize,
     pub bf16: bool,
+    /// Operations that a rank has started at any time. The echo's connections each run on their own.
+    pub in_flight: usize,
     /// What each rank's NIC would report. Loopback reports nothing.
     pub link_rate: u64,
     /// Given for echo servers.
@@ -44,42 +36,23 @@ pub struct Figures {
     pub shape: Shape,
 }
 
-/// Keeps the threads' rounds in step, and times those after the warm-up.
-struct Clock<'a> {
-    load: &'a Load,
-    barrier: Barrier,
-    stop: AtomicBool,
-    /// The end of the first round.
-    started: OnceLock<Instant>,
-    /// The time and the servers' CPU time at the end of each round.
-    marks: Mutex<Vec<(Instant, Duration)>>,
-}
-
 impl Load {
     pub fn run(&self) -> Result<Figures> {
-        let threads = self.ranks * self.echo.map_or(1, |shape| shape.threads);
-        let (barrier, stop, marks) =
-            (Barrier::new(threads), AtomicBool::new(false), Mutex::default());
-        let clock = Clock { load: self, barrier, stop, started: OnceLock::new(), marks };
-        let shape = match self.echo {
-            Some(shape) => self.echo(&clock, shape).map(|()| shape),
-            None => self.all_reduce(&clock),
-        }?;
-        let marks = lock(&clock.marks);
-        let (first, last) = marks.first().zip(marks.last()).context("no round ended")?;
-        let operations = ((marks.len() - 1) * self.repeats()) as f64;
-        let (seconds, bytes) =
-            ((last.0 - first.0).as_secs_f64(), operations * (self.bytes * self.ranks) as f64);
+        let threads = self.ranks * self.echo.map_or(self.in_flight, |shape| shape.threads);
+        let clock = Clock::new(threads, self.servers.iter().map(|&(_, process)| process).collect());
+        let (shape, operations_per_repeat) = match self.echo {
+            Some(shape) => self.echo(&clock, shape).map(|()| (shape, 1))?,
+            None => (self.all_reduce(&clock)?, self.in_flight),
+        };
+        let Round { repeats, time, server_time } = clock.last_round();
+        let operations = f64::from(repeats) * operations_per_repeat as f64;
+        let bytes = operations * (self.bytes * self.ranks) as f64;
         Ok(Figures {
-            seconds_per_operation: seconds / operations,
-            bytes_per_second: bytes / seconds,
-            server_seconds_per_gb: (last.1 - first.1).as_secs_f64() * 1e9 / bytes,
+            seconds_per_operation: time.as_secs_f64() / operations,
+            bytes_per_second: bytes / time.as_secs_f64(),
+            server_seconds_per_gb: server_time.as_secs_f64() * 1e9 / bytes,
             shape,
         })
-    }
-
-    fn repeats(&self) -> usize {
-        ROUND_BYTES.div_ceil(self.bytes)
     }
 
     fn all_reduce(&self, clock: &Clock) -> Result<Shape> {
@@ -92,15 +65,20 @@ impl Load {
         let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
         let data_type = if self.bf16 { DataType::Bf16 } else { DataType::F32 };
         let pattern = Pattern::new(data_type, ReduceOp::Sum, self.ranks);
+        let pattern = if settings.wire == Wire::Bf16 { pattern.bf16_wire() } else { pattern };
         let shapes = on_threads(meetings, |rank, meeting| {
             let group = Group::connect(meeting, &handles, rank, Ok(settings.clone()))?;
-            let (input, mut output) =
-                (pattern.input(rank, 0, self.bytes / data_type.size()), vec![0; self.bytes]);
-            clock.run(|| Ok(group.all_reduce(&input, &mut output, data_type, ReduceOp::Sum)?))?;
-            // All ranks have the same bits, and checking them takes longer than making them.
-            if rank == 0 {
-                pattern.verify(0, &output)?;
-            }
+            // With one input it does not matter which caller's operation meets which.
+            let input = pattern.input(rank, 0, self.bytes / data_type.size());
+            on_threads(vec![vec![0; self.bytes]; self.in_flight], |_, mut output| {
+                let op = ReduceOp::Sum;
+                clock.run(|| Ok(group.all_reduce(&input, &mut output, data_type, op)?))?;
+                // All ranks have the same bits, and checking them takes longer than making them.
+                if rank == 0 {
+                    pattern.verify(0, &output)?;
+                }
+                Ok(())
+            })?;
             let links = group.links();
             Ok(Shape {
                 connections: links.tcp,
@@ -124,25 +102,6 @@ impl Load {
             Ok(())
         })
         .map(drop)
-    }
-}
-
-impl Clock<'_> {
-    fn run(&self, mut operation: impl FnMut() -> Result<()>) -> Result<()> {
-        while !self.stop.load(Ordering::Relaxed) {
-            (0..self.load.repeats()).try_for_each(|_| operation())?;
-            if self.barrier.wait().is_leader() {
-                let used = self.load.servers.iter().map(|&(_, process)| cpu_time(process));
-                let mut marks = lock(&self.marks);
-                if marks.len() == 1 && self.started.get_or_init(|| marks[0].0).elapsed() < WARM_UP {
-                    marks.clear();
-                }
-                marks.push((Instant::now(), used.sum::<Result<_>>()?));
-                self.stop.store(marks[0].0.elapsed() >= DURATION, Ordering::Relaxed);
-            }
-            self.barrier.wait();
-        }
-        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Speed when the CPU is the limit: on loopback, with no cap, beside a plain echo server.
 
+mod clock;
 mod echo;
 mod load;
 
@@ -34,6 +35,7 @@ struct Setup {
     ranks: usize,
     bytes: usize,
     bf16: bool,
+    in_flight: usize,
     servers: usize,
     threads: usize,
     link_rate: u64,
@@ -52,6 +54,8 @@ const BUSY_SERVER: Setup = Setup {
     ranks: 4,
     bytes: 64 << 20,
     bf16: false,
+    // As under NCCL, the next operation is there before the window drains.
+    in_flight: 2,
     servers: 1,
     threads: 1,
     link_rate: 100 * GIGABIT,
@@ -122,7 +126,7 @@ pub(super) fn latency(session: &Session) -> Result<()> {
     let outcome = measure(
         session,
         "latency",
-        Setup { bytes: 4 << 10, link_rate: 10 * GIGABIT, ..BUSY_SERVER },
+        Setup { bytes: 4 << 10, in_flight: 1, link_rate: 10 * GIGABIT, ..BUSY_SERVER },
     )?;
     let [ours, echo] = [outcome.ours, outcome.echo].map(|each| 1e6 * each.seconds_per_operation);
     let summary = format!(
@@ -140,7 +144,7 @@ pub(super) fn rank(session: &Session) -> Result<()> {
         servers: 4,
         threads: 2,
         link_rate: 25 * GIGABIT,
-        bf16: false,
+        ..BUSY_SERVER
     };
     let outcome = measure(session, "rank", setup)?;
     let [ours, echo] = [outcome.ours, outcome.echo].map(|each| each.bytes_per_second / 2e9);
@@ -189,7 +193,7 @@ fn run(
     setup: Setup,
     echo: Option<echo::Shape>,
 ) -> Result<(Figures, u64)> {
-    let Setup { ranks, bytes, bf16, servers, threads, link_rate } = setup;
+    let Setup { ranks, bytes, bf16, in_flight, servers, threads, link_rate } = setup;
     let (folder, artefacts) =
         (session.rig.log_folder(&name.replace(' ', "-"))?, &session.rig.artefacts);
     let helper = || {
@@ -216,8 +220,10 @@ fn run(
     let (servers, processes): (Vec<_>, Vec<Process>) =
         (0..servers).map(start).collect::<Result<_>>()?;
 
-    let (load, answer) =
-        (json!(Load { servers, ranks, bytes, bf16, link_rate, echo }), folder.join("load.json"));
+    let (load, answer) = (
+        json!(Load { servers, ranks, bytes, bf16, in_flight, link_rate, echo }),
+        folder.join("load.json"),
+    );
     let mut ranks = Process::start(
         helper().args(["load", &load.to_string()]),
         folder.join("load.log"),
