@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use sumcast_fabric::sync::lock;
 use sumcast_fabric::verbs::Domain;
 use sumcast_fabric::{Buffer, Copier, Link, Region, Source};
-use sumcast_kernels::narrow_to_bf16;
+use sumcast_kernels::Kernels;
 
 use crate::plan::Geometry;
 use crate::wire::Slice;
@@ -62,13 +62,28 @@ impl Kept {
         if let Some(input) = input {
             let busy = || io::Error::other("a shard answered a slice before it had all of it");
             let copy = Arc::get_mut(&mut kept).ok_or_else(busy)?;
-            if slice.narrowed {
-                let copy = &mut copy[..slice.len as usize];
-                input.read(|input| narrow_to_bf16(input, copy))?.map_err(io::Error::other)?;
-            } else {
-                copier.fetch(input, copy)?;
-            }
+            let is_cold = !slice.is_urgent()
+                && link.is_some_and(|link| link.sends_in_place(copy, slice.len as usize));
+            keep(slice, input, copy, is_cold, copier)?;
         }
         Ok(Source::Buffer(Arc::clone(&kept), slice.len as usize))
     }
+}
+
+/// A copy that this core will not read again goes past the cache, which spares fetching its place.
+fn keep(
+    slice: &Slice,
+    input: Region,
+    copy: &mut Buffer,
+    is_cold: bool,
+    copier: &mut Copier,
+) -> io::Result<()> {
+    let kernel = match (slice.narrowed, is_cold) {
+        (true, true) => Kernels::narrow_past_the_cache,
+        (true, false) => Kernels::narrow_to_bf16,
+        (false, true) if !input.is_on_gpu() => Kernels::copy_past_the_cache,
+        (false, _) => return copier.fetch(input, copy),
+    };
+    let copy = &mut copy[..slice.len as usize];
+    input.read(|input| kernel(Kernels::fastest(), input, copy))?.map_err(io::Error::other)
 }

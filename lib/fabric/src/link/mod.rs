@@ -100,6 +100,14 @@ impl Link {
         }
     }
 
+    /// Whether the first `len` bytes of the buffer would leave without the CPU reading them.
+    pub fn sends_in_place(&self, buffer: &Buffer, len: usize) -> bool {
+        match &self.0 {
+            Transport::Tcp(link) => link.lends() && buffer.loan(len).is_some(),
+            Transport::Verbs(_) => true,
+        }
+    }
+
     pub fn notify(&mut self, event: &Event) {
         either!(&mut self.0, link => link.notify(event));
     }

@@ -123,6 +123,10 @@ impl Stream {
         socket::make_room(&self.stream, bytes);
     }
 
+    pub fn lends(&self) -> bool {
+        self.lends
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.readable && !self.peer_closed
     }

@@ -17,7 +17,9 @@ const PAGE: usize = 4096;
 pub enum Work {
     Memcpy,
     Reduce { kernels: Kernels, data_type: DataType, op: ReduceOp, inputs: usize },
+    ColdCopy(Kernels),
     Narrow(Kernels),
+    ColdNarrow(Kernels),
     Widen(Kernels),
 }
 
@@ -29,9 +31,9 @@ impl Work {
     /// A byte counts when it is read and when it is written.
     pub fn bytes_moved(self, len: usize) -> usize {
         match self {
-            Self::Memcpy => 2 * len,
+            Self::Memcpy | Self::ColdCopy(_) => 2 * len,
             Self::Reduce { inputs, .. } => (inputs + 1) * len,
-            Self::Narrow(_) | Self::Widen(_) => len + len / 2,
+            Self::Narrow(_) | Self::ColdNarrow(_) | Self::Widen(_) => len + len / 2,
         }
     }
 }
@@ -73,6 +75,10 @@ impl Case {
                     kernels.reduce(data_type, op, &inputs, output)
                 }
                 Work::Narrow(kernels) => kernels.narrow_to_bf16(inputs[0], &mut output[..half]),
+                Work::ColdCopy(kernels) => kernels.copy_past_the_cache(inputs[0], output),
+                Work::ColdNarrow(kernels) => {
+                    kernels.narrow_past_the_cache(inputs[0], &mut output[..half])
+                }
                 Work::Widen(kernels) => kernels.widen_from_bf16(&inputs[0][..half], output),
             };
             assert!(result.is_ok());

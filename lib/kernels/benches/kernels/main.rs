@@ -18,8 +18,7 @@ fn main() {
         .sample_size(10)
         .nresamples(2000)
         .configure_from_args();
-    for (group, len, cases) in
-        [("memory", IN_MEMORY, beside_memcpy(&[F32, F16, Bf16])), ("cache", IN_CACHE, in_cache())]
+    for (group, len, cases) in [("memory", IN_MEMORY, in_memory()), ("cache", IN_CACHE, in_cache())]
     {
         let mut group = criterion.benchmark_group(group);
         group.sampling_mode(SamplingMode::Flat);
@@ -49,6 +48,15 @@ fn beside_memcpy(data_types: &[DataType]) -> Vec<(String, Work)> {
         }
         cases.push((format!("{kernels}/narrow"), Work::Narrow(kernels)));
         cases.push((format!("{kernels}/widen"), Work::Widen(kernels)));
+    }
+    cases
+}
+
+fn in_memory() -> Vec<(String, Work)> {
+    let mut cases = beside_memcpy(&[F32, F16, Bf16]);
+    for kernels in vector_kernels() {
+        cases.push((format!("{kernels}/cold-copy"), Work::ColdCopy(kernels)));
+        cases.push((format!("{kernels}/cold-narrow"), Work::ColdNarrow(kernels)));
     }
     cases
 }

@@ -12,6 +12,7 @@ mod fold;
 mod fp8;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod stream;
 mod vector;
 mod wire;
 
@@ -120,7 +121,7 @@ impl Kernels {
         match unsafe { slots[..count].assume_init_ref() } {
             [only] => output.copy_from_slice(only),
             all => dispatch!(
-                self,
+                self.for_type(data_type),
                 fold::reduce,
                 reference::reduce_checked,
                 (data_type, op, all, output),
@@ -130,10 +131,47 @@ impl Kernels {
         Ok(())
     }
 
+    /// Sapphire Rapids and its heirs, known by AVX512-FP16, widen and add f16 faster in half-width
+    /// vectors, for which they have a third port.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    fn for_type(self, data_type: DataType) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let (InstructionSet::Avx512(_), DataType::F16) = (self.0, data_type)
+            && is_x86_feature_detected!("avx512fp16")
+            && let Some(avx2) = avx2::Avx2::detect()
+        {
+            return Self(InstructionSet::Avx2(avx2));
+        }
+        self
+    }
+
     /// As [`crate::narrow_to_bf16`].
     pub fn narrow_to_bf16(self, f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
         check_wire_lengths(f32_bytes.len(), bf16_bytes.len())?;
         dispatch!(self, wire::narrow, reference::narrow_checked, (f32_bytes, bf16_bytes));
+        Ok(())
+    }
+
+    /// As [`Kernels::narrow_to_bf16`], for an output that is not in cache and that this core will not read.
+    pub fn narrow_past_the_cache(
+        self,
+        f32_bytes: &[u8],
+        bf16_bytes: &mut [u8],
+    ) -> Result<(), Error> {
+        check_wire_lengths(f32_bytes.len(), bf16_bytes.len())?;
+        dispatch!(
+            self,
+            wire::narrow_past_the_cache,
+            reference::narrow_checked,
+            (f32_bytes, bf16_bytes)
+        );
+        Ok(())
+    }
+
+    /// Copies the start of `from` into such an output.
+    pub fn copy_past_the_cache(self, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
+        let from = prefix(0, from, to.len())?;
+        dispatch!(self, stream::copy, copy, (from, to));
         Ok(())
     }
 
@@ -143,6 +181,10 @@ impl Kernels {
         dispatch!(self, wire::widen, reference::widen_checked, (bf16_bytes, f32_bytes));
         Ok(())
     }
+}
+
+fn copy(from: &[u8], to: &mut [u8]) {
+    to.copy_from_slice(from);
 }
 
 impl fmt::Display for Kernels {

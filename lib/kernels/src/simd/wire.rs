@@ -1,5 +1,6 @@
 //! Converts between f32 and the bf16 that travels in its place. The lengths have been checked.
 
+use super::stream;
 use super::vector::Vector;
 use crate::reference;
 
@@ -8,17 +9,17 @@ const QUIET_BIT: u32 = 1 << 22;
 pub fn narrow<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
     simd.enabled(
         #[inline(always)]
-        move || {
-            let mut wide = wide.chunks_exact(S::BYTES);
-            let mut narrow = narrow.chunks_exact_mut(S::BYTES / 2);
-            for (from, to) in (&mut wide).zip(&mut narrow) {
-                let v = simd.load(from);
-                // Rounding or truncating a NaN could turn it into a number.
-                let quiet = simd.or(v, simd.splat(QUIET_BIT));
-                simd.store_u16(to, simd.shr(simd.if_nan(v, quiet, round_high_half(simd, v)), 16));
-            }
-            reference::narrow_checked(wide.remainder(), narrow.into_remainder());
-        },
+        move || narrow_inline(simd, wide, narrow),
+    );
+}
+
+pub fn narrow_past_the_cache<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
+    stream::convert::<S, 2, 2>(
+        simd,
+        wide,
+        narrow,
+        #[inline(always)]
+        move |wide, narrow| narrow_inline(simd, wide, narrow),
     );
 }
 
@@ -34,6 +35,21 @@ pub fn widen<S: Vector>(simd: S, narrow: &[u8], wide: &mut [u8]) {
             reference::widen_checked(narrow.remainder(), wide.into_remainder());
         },
     );
+}
+
+#[inline(always)]
+fn narrow_inline<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
+    let mut wide = wide.chunks_exact(S::BYTES);
+    let mut narrow = narrow.chunks_exact_mut(S::BYTES / 2);
+    for (from, to) in (&mut wide).zip(&mut narrow) {
+        let v = simd.load(from);
+        // Rounding or truncating a NaN could turn it into a number.
+        let quiet = simd.or(v, simd.splat(QUIET_BIT));
+        simd.store_u16(to, simd.shr(simd.if_nan(v, quiet, round_high_half(simd, v)), 16));
+    }
+    if !wide.remainder().is_empty() {
+        reference::narrow_checked(wide.remainder(), narrow.into_remainder());
+    }
 }
 
 /// Leaves the nearest even bf16 in the high half of each lane, unless it is a NaN with low bits set.

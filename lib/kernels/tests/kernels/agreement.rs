@@ -109,6 +109,29 @@ fn short_outputs_past_the_cache() {
 }
 
 #[test]
+fn copies_and_the_wire_past_the_cache() {
+    let mut rng = Rng::with_seed(7);
+    for _ in 0..500 {
+        let (count, shift) = (rng.usize(..2000), rng.usize(..4));
+        let wide = &random_input(&mut rng, DataType::F32, count + 1)[shift..][..4 * count];
+        let mut narrow = vec![0; 2 * count];
+        Kernels::available().last().unwrap().narrow_to_bf16(wide, &mut narrow).unwrap();
+        for kernels in Kernels::available() {
+            let len = rng.usize(..=wide.len());
+            let copy = written(rng.usize(..64), len, |output| {
+                kernels.copy_past_the_cache(wide, output).unwrap();
+            });
+            assert!(copy == wide[..len], "{kernels}: a copy of {len} bytes");
+            let found = written(rng.usize(..64), 2 * count, |output| {
+                kernels.narrow_past_the_cache(wide, output).unwrap();
+            });
+            assert!(found == narrow, "{kernels}: {count} elements");
+        }
+    }
+    assert!(Kernels::fastest().copy_past_the_cache(&[0; 7], &mut [0; 8]).is_err());
+}
+
+#[test]
 fn the_wire_at_any_count_and_alignment() {
     let mut rng = Rng::with_seed(5);
     let scalar = Kernels::available().last().unwrap();

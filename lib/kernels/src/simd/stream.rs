@@ -1,0 +1,58 @@
+//! Fills memory that is not in cache from memory that is not either, as fast as one core can.
+
+use super::vector::Vector;
+
+const CACHE_LINE: usize = 64;
+/// A core draws more from memory when it reads in several places.
+const FRONTS: usize = 4;
+/// Bytes that are written at one front before the next has its turn.
+const STEP: usize = 128;
+const PREFETCH_DISTANCE: usize = 512;
+
+pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8]) {
+    convert::<S, 1, 1>(
+        simd,
+        from,
+        to,
+        #[inline(always)]
+        |from, to| to.copy_from_slice(from),
+    );
+}
+
+/// Has `each` turn pieces of `from` into pieces of `to`, which are `SHRINK` times shorter and hold
+/// whole elements of `SIZE` bytes.
+#[inline(always)]
+pub fn convert<S: Vector, const SHRINK: usize, const SIZE: usize>(
+    simd: S,
+    from: &[u8],
+    to: &mut [u8],
+    each: impl Fn(&[u8], &mut [u8]),
+) {
+    simd.enabled(
+        #[inline(always)]
+        move || {
+            let unaligned = to.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+            let head =
+                if unaligned.is_multiple_of(SIZE) { unaligned.min(to.len()) } else { to.len() };
+            let part = (to.len() - head) / (FRONTS * STEP) * STEP;
+            let tail = head + FRONTS * part;
+            each(&from[..SHRINK * head], &mut to[..head]);
+            each(&from[SHRINK * tail..], &mut to[tail..]);
+            for offset in (head..head + part).step_by(STEP) {
+                for start in (0..FRONTS).map(|front| offset + front * part) {
+                    let (from, to) = (&from[SHRINK * start..][..SHRINK * STEP], &mut to[start..]);
+                    for line in (0..from.len()).step_by(CACHE_LINE) {
+                        simd.prefetch(from.as_ptr().wrapping_add(PREFETCH_DISTANCE + line));
+                    }
+                    let mut staged = [0; STEP];
+                    each(from, &mut staged);
+                    for at in (0..STEP / S::BYTES).map(|index| index * S::BYTES) {
+                        // SAFETY: `head` aligns the steps, and each is written once before the fence.
+                        unsafe { simd.stream(&mut to[at..], simd.load(&staged[at..])) };
+                    }
+                }
+            }
+            simd.fence();
+        },
+    );
+}
