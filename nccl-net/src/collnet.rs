@@ -55,6 +55,14 @@ pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
     (handle, context.publish(CollListener { device, rendezvous: Mutex::new(rendezvous) }))
 }
 
+/// A communicator that is aborted between `listen` and `connect` leaves its listener behind. While
+/// that answers, the other ranks take this one for late, and wait.
+pub fn stop_listening(context: Context) {
+    for (_, listener) in objects::all::<CollListener>().iter().filter(|each| each.0 == context) {
+        lock(&listener.rendezvous).take();
+    }
+}
+
 /// Blocks until all ranks have the same verdict.
 pub fn connect(listener: Opaque, handles: &[Handle], rank: usize) -> Result<Opaque, Error> {
     let (context, found) = objects::find::<CollListener>(listener)?;
@@ -118,6 +126,11 @@ impl crate::abi::Comm for CollComm {
     }
 
     fn release(&self, region: Region) {
-        self.group.release(region);
+        if region.is_on_gpu() {
+            return self.group.release(region);
+        }
+        // In older NCCL a GPU that heads several NICs has a comm for each, all on one host buffer,
+        // which it frees after the first `deregMr`.
+        objects::all::<Self>().iter().for_each(|(_, comm)| comm.group.release(region));
     }
 }

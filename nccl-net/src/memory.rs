@@ -16,7 +16,7 @@ pub struct Registry {
 }
 
 pub struct Registered {
-    pub range: Region,
+    range: Region,
     pinned: Option<Registration>,
 }
 
@@ -52,6 +52,12 @@ impl Registry {
 }
 
 impl Registered {
+    /// What `deregMr` takes back. NCCL rounds users' GPU buffers out to pages, so those overlap, and
+    /// only this one's own requests must end. Host memory is about to be freed, whoever uses it.
+    pub fn withdrawn(&self) -> Region {
+        self.lend(self.range).ok().filter(|region| region.is_on_gpu()).unwrap_or(self.range)
+    }
+
     /// A part of the range, fit for a transfer.
     pub fn lend(&self, part: Region) -> Result<Region, Error> {
         let Some(pinned) = &self.pinned else { return Ok(part) };

@@ -77,6 +77,13 @@ pub fn find<T: Any + Send + Sync>(pointer: Opaque) -> Result<(Context, Arc<T>), 
         .ok_or_else(|| Error::Argument(format!("{pointer:p} is not an open {}", short_name::<T>())))
 }
 
+/// Every open `T`.
+pub fn all<T: Any + Send + Sync>() -> Vec<(Context, Arc<T>)> {
+    let objects = lock(&OBJECTS);
+    let of_type = objects.values().filter(|(_, object)| object.is::<T>()).cloned();
+    of_type.filter_map(|(context, object)| Some((context, object.downcast().ok()?))).collect()
+}
+
 /// Ends the object, once calls that have found it return. Like `free`, it accepts null.
 pub fn close<T: Any + Send + Sync>(pointer: Opaque) -> Result<(), Error> {
     if !pointer.is_null() {

@@ -68,6 +68,12 @@ impl Region {
         self.start.addr().get().max(other.start.addr().get()) < end(self).min(end(other))
     }
 
+    /// Whether a transfer of this region must end before `withdrawn` is given back. It need not if
+    /// it has a registration of its own, as a neighbour in the same page does.
+    pub fn relies_on(self, withdrawn: Self) -> bool {
+        self.overlaps(withdrawn) && self.keys.zip(withdrawn.keys).is_none_or(|(a, b)| a == b)
+    }
+
     /// Whether the two are the same bytes, however they were registered.
     pub fn is_same(self, other: Self) -> bool {
         (self.start, self.len) == (other.start, other.len)
@@ -144,6 +150,9 @@ mod tests {
         assert!(!whole.overlaps(Region::EMPTY));
 
         let on_gpu = whole.slice(1, 3).with_keys(Keys { local: 1, remote: 2, on_gpu: true });
+        let neighbour = whole.with_keys(Keys { local: 3, remote: 4, on_gpu: true });
+        assert!(on_gpu.relies_on(on_gpu.slice(2, 1)) && on_gpu.relies_on(whole));
+        assert!(!on_gpu.relies_on(neighbour) && !on_gpu.slice(0, 1).relies_on(on_gpu.slice(1, 1)));
         assert!(on_gpu.read(|_| ()).is_err() && on_gpu.slice(1, 1).write(|_| ()).is_err());
         assert!(on_gpu.narrow_to(whole.slice(2, 2)).is_some_and(Region::is_on_gpu));
         assert!(

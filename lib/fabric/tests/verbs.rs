@@ -23,6 +23,26 @@ fn on_gpu(end: &End, len: usize, seed: u64) -> Bytes {
 
 #[test]
 #[ignore = "needs RDMA"]
+#[allow(unsafe_code)]
+fn only_the_same_range_shares_a_registration_and_its_end() {
+    let (ends, mut mapping) = (rdma_ends(Options::default()), MmapMut::map_anon(8192).unwrap());
+    let start = mapping.as_mut_ptr();
+    // SAFETY: the mapping outlives the registrations and the channels, and nothing else uses it.
+    let registered = [8192, 4096, 4096].map(|len| unsafe {
+        let registration = ends[1].0.as_ref().unwrap().register(start, len, Memory::Gpu).unwrap();
+        (registration.region(Region::host(start, len)).unwrap(), registration)
+    });
+    let [wide, narrow, twin] = registered.each_ref().map(|(region, _)| *region);
+    let [_sender, mut receiver] = channels(&ends, 1);
+    let request = receiver.start(narrow).unwrap().unwrap();
+    receiver.release(wide);
+    assert_eq!(receiver.poll(request).unwrap(), None);
+    receiver.release(twin);
+    assert!(matches!(receiver.poll(request), Err(Error::Cancelled { .. })));
+}
+
+#[test]
+#[ignore = "needs RDMA"]
 fn gpu_memory_is_reached_by_the_nic_alone_also_when_the_peer_has_only_tcp() {
     let ([ours, theirs], tcp) = (rdma_ends(Options::default()), End(None));
     for ends in [[ours.clone(), theirs.clone()], [ours, tcp.clone()], [tcp, theirs]] {

@@ -33,7 +33,7 @@ pub trait Comm: Any + Send + Sync {
     /// Gives the request's bytes once it is done, which ends it.
     fn poll(&self, request: usize) -> Result<Option<usize>, Error>;
     fn registry(&self) -> &Registry;
-    /// Returns once nothing touches the region any more.
+    /// Returns once no request [relies on](Region::relies_on) the region.
     fn release(&self, region: Region);
 }
 
@@ -74,7 +74,9 @@ unsafe fn open_context(
 
 extern "C" fn finalize(context: Opaque) -> Status {
     entry(|| {
-        Context::from_pointer(context).finalize();
+        let context = Context::from_pointer(context);
+        crate::collnet::stop_listening(context);
+        context.finalize();
         Ok(())
     })
 }
@@ -149,7 +151,7 @@ unsafe fn register<C: Comm>(
 extern "C" fn dereg_mr<C: Comm>(comm: Opaque, handle: Opaque) -> Status {
     entry(|| {
         let (_, registered) = objects::find::<Registered>(handle)?;
-        objects::find::<C>(comm)?.1.release(registered.range);
+        objects::find::<C>(comm)?.1.release(registered.withdrawn());
         objects::close::<Registered>(handle)
     })
 }

@@ -1,5 +1,6 @@
 //! Closing, aborting and unloading.
 
+use sumcast_kernels::{DataType, ReduceOp};
 use sumcast_nccl_abi::loader::VERSIONS;
 
 use crate::support::*;
@@ -53,6 +54,45 @@ fn a_buffer_can_be_unmapped_right_after_dereg_mr() {
             process.failure();
         }
         job.run(&Order::Unload);
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn dereg_mr_of_a_shared_host_buffer_stops_every_comm_that_uses_it() {
+    let collnet = plugin(7).collnet().unwrap();
+    let group_of_two = || {
+        let listeners = [0, 1].map(|_| collnet.listen(0).unwrap());
+        let handles = &listeners.each_ref().map(|listener| listener.handle());
+        let [first, second] = listeners;
+        std::thread::scope(|scope| {
+            let second = scope.spawn(move || second.connect(handles, 1).unwrap());
+            (first.connect(handles, 0).unwrap(), second.join().unwrap())
+        })
+    };
+    let ((mut idle, _idle_peer), (mut busy, _late_peer)) = (group_of_two(), group_of_two());
+    let buffer = idle.register(1 << 20).unwrap();
+    // SAFETY: nothing looks at the bytes.
+    let shared = unsafe { busy.share(&idle, buffer) }.unwrap();
+    assert!(busy.all_reduce(shared, shared, DataType::F32, ReduceOp::Sum).unwrap());
+    assert_eq!(busy.poll().unwrap(), None);
+    idle.deregister(buffer).unwrap();
+    assert!(busy.poll().is_err());
+}
+
+#[test]
+fn nobody_waits_for_a_rank_that_was_finalised_before_connect() {
+    let waiting = plugin(11).collnet().unwrap();
+    for rank in [0, 1] {
+        let (listener, aborted) = (waiting.listen(0).unwrap(), plugin(11).collnet().unwrap());
+        let abandoned = aborted.listen(0).unwrap();
+        let mut handles = [abandoned.handle(); 2];
+        handles[rank] = listener.handle();
+        abandoned.abandon();
+        drop(aborted);
+        let connecting = std::thread::spawn(move || listener.connect(&handles, rank).is_ok());
+        until("connect to end", || connecting.is_finished().then_some(()));
+        assert!(!connecting.join().unwrap());
     }
 }
 

@@ -142,8 +142,8 @@ impl Group {
         self.shared.wait_until(|state| state.pipeline.in_flight().start > number)
     }
 
-    /// Returns once nothing touches `region` any more. If an operation in flight uses it, that
-    /// fails the group, since the other ranks could never finish.
+    /// Returns once nothing [relies on](Region::relies_on) `region`. If an operation in flight does,
+    /// that fails the group, since the other ranks could never finish.
     pub fn release(&self, region: Region) {
         if self.shared.lock().uses(region) {
             self.shared.signal(Signal::Cancel);

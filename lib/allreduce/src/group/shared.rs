@@ -161,6 +161,6 @@ impl State {
 
     pub fn uses(&self, region: Region) -> bool {
         let mut regions = self.pipeline.in_flight().map(|operation| self.regions(operation));
-        regions.any(|(input, output)| input.overlaps(region) || output.overlaps(region))
+        regions.any(|(input, output)| input.relies_on(region) || output.relies_on(region))
     }
 }

@@ -135,8 +135,8 @@ impl Channel {
         Ok(outcome.map_err(|error| self.fail(error))?.inspect(|_| self.requests[request] = None))
     }
 
-    /// Returns once nothing touches `region` any more. A request that still needed it ends the
-    /// channel, because a stream cannot skip bytes.
+    /// Returns once nothing [relies on](Region::relies_on) `region`. A request that still did ends
+    /// the channel, because a stream cannot skip bytes.
     pub fn release(&mut self, region: Region) {
         let is_done = |request, used| match &self.transport {
             Transport::Tcp(streams) => streams.is_done(request, used),
@@ -144,7 +144,7 @@ impl Channel {
         };
         let needs_it = |request: usize| {
             self.requests[request]
-                .is_some_and(|used| used.overlaps(region) && !is_done(request, used))
+                .is_some_and(|used| used.relies_on(region) && !is_done(request, used))
         };
         if self.failure.is_none() && (0..MAX_REQUESTS).any(needs_it) {
             self.fail(Error::Cancelled { peer: self.peer });

@@ -83,10 +83,10 @@ impl Domain {
         let on_gpu = memory != Memory::Host;
         let mut known = lock(&self.0.known);
         known.retain(|entry| entry.strong_count() > 0);
-        let covers = |entry: &Arc<Entry>| {
-            entry.region.is_on_gpu() == on_gpu && entry.region.narrow_to(range).is_some()
-        };
-        if let Some(entry) = known.iter().filter_map(Weak::upgrade).find(covers) {
+        // A wider entry would outlive its own registration, and then hold pages that are gone.
+        let is_same =
+            |entry: &Arc<Entry>| entry.region.is_on_gpu() == on_gpu && entry.region.is_same(range);
+        if let Some(entry) = known.iter().filter_map(Weak::upgrade).find(is_same) {
             return Ok(Registration(entry));
         }
         let relaxed = self.port().options.relaxed_ordering;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use super::Error;
 use super::memory::Memory;
@@ -67,7 +68,7 @@ pub struct Comm<E: Entries> {
 }
 
 struct Registered {
-    memory: Memory,
+    memory: Arc<Memory>,
     handle: Opaque,
 }
 
@@ -100,6 +101,20 @@ impl<E: Entries> Comm<E> {
     /// Maps and registers `len` zeroed bytes.
     pub fn register(&mut self, len: usize) -> Result<Span, Error> {
         let memory = Memory::map(len.max(1), self.mimics_gpu).map_err(Error::Memory)?;
+        self.add(Arc::new(memory), len)
+    }
+
+    /// Registers another comm's buffer with this one too.
+    ///
+    /// # Safety
+    ///
+    /// Neither comm knows the other's requests, so the caller must keep off the bytes that they use.
+    pub unsafe fn share(&mut self, owner: &Self, span: Span) -> Result<Span, Error> {
+        let memory = Arc::clone(&owner.find(span)?.memory);
+        Ok(Span { offset: span.offset, ..self.add(memory, span.len)? })
+    }
+
+    fn add(&mut self, memory: Arc<Memory>, len: usize) -> Result<Span, Error> {
         let (kind, mut handle) = (if self.mimics_gpu { PTR_CUDA } else { PTR_HOST }, null_mut());
         // SAFETY: the mapping stays until it is deregistered.
         unsafe { self.entries.reg_mr(memory.lent(), memory.len(), kind, &mut handle) }?;
