@@ -106,7 +106,7 @@ impl Geometry {
         // stay fed meanwhile. Twice that leaves room for jitter.
         let least_slices = 4 * shards.max(ranks as u32).max(1);
         let slice_bytes = tuning.slice_bytes.unwrap_or_else(|| {
-            let fitting = (cover / 32).min(32 * MIB / least_slices).clamp(8 * KIB, 256 * KIB);
+            let fitting = (cover / 20).min(32 * MIB / least_slices).clamp(8 * KIB, 256 * KIB);
             1 << fitting.ilog2()
         });
         // Every slice waits for its slowest stream, and there are as many as ranks squared.
@@ -201,6 +201,12 @@ mod tests {
         assert_eq!([1, 2, 4, 6, 32].map(streams), [5, 4, 4, 6, 8]);
         let over_rdma = Tuning { over_rdma: true, ..Tuning::default() };
         assert_eq!(cluster.shares().streams(1.0, 32, over_rdma), 2);
+    }
+
+    #[test]
+    fn slices_grow_with_the_link() {
+        let kib = |rate| Geometry::choose(rate * GBIT, 4, 4, Tuning::default()).slice_bytes / KIB;
+        assert_eq!([1, 10, 25, 400].map(kib), [32, 64, 256, 256]);
     }
 
     #[test]
