@@ -20,7 +20,7 @@ use crate::cluster::{Process, START_TIMEOUT};
 use crate::report::Verdict;
 
 const GIGABIT: u64 = 1_000_000_000;
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The processes that `bench` starts from the release build of xtask.
@@ -73,7 +73,7 @@ pub fn help(helper: &Helper) -> Result<()> {
 
 pub(super) fn cost(session: &Session) -> Result<()> {
     for (name, bf16) in [("cost f32", false), ("cost bf16", true)] {
-        let outcome = measure(session, name, Setup { bf16, ..BUSY_SERVER })?;
+        let [outcome] = measure(session, name, [Setup { bf16, ..BUSY_SERVER }])?;
         let [ours, echo] = [outcome.ours, outcome.echo].map(|each| each.server_seconds_per_gb);
         let summary =
             format!("{ours:.3} CPU s/GB, echo {echo:.3}: {:.2} x, target at most 1.2", ours / echo);
@@ -83,8 +83,8 @@ pub(super) fn cost(session: &Session) -> Result<()> {
 }
 
 pub(super) fn threads(session: &Session) -> Result<()> {
-    let one = measure(session, "threads 1", BUSY_SERVER)?;
-    let four = measure(session, "threads 4", Setup { threads: 4, ..BUSY_SERVER })?;
+    let setups = [1, 4].map(|threads| Setup { threads, ..BUSY_SERVER });
+    let [one, four] = measure(session, "threads", setups)?;
     let rates = [one.ours, four.ours, one.echo, four.echo].map(|each| each.bytes_per_second / 1e9);
     let (gain, echo_gain) = (rates[1] / rates[0], rates[3] / rates[2]);
     let summary = format!(
@@ -97,8 +97,7 @@ pub(super) fn threads(session: &Session) -> Result<()> {
 
 pub(super) fn fan_in(session: &Session) -> Result<()> {
     let setup = |ranks| Setup { ranks, bytes: (512 << 20) / ranks, ..BUSY_SERVER };
-    let (few, many) =
-        (measure(session, "fan-in 8", setup(8))?, measure(session, "fan-in 64", setup(64))?);
+    let [few, many] = measure(session, "fan-in", [8, 64].map(setup))?;
     let costs = [few.ours, many.ours, few.echo, many.echo].map(|each| each.server_seconds_per_gb);
     let (growth, echo_growth) = (costs[1] / costs[0], costs[3] / costs[2]);
     let summary = format!(
@@ -123,11 +122,8 @@ pub(super) fn fan_in(session: &Session) -> Result<()> {
 }
 
 pub(super) fn latency(session: &Session) -> Result<()> {
-    let outcome = measure(
-        session,
-        "latency",
-        Setup { bytes: 4 << 10, in_flight: 1, link_rate: 10 * GIGABIT, ..BUSY_SERVER },
-    )?;
+    let setup = Setup { bytes: 4 << 10, in_flight: 1, link_rate: 10 * GIGABIT, ..BUSY_SERVER };
+    let [outcome] = measure(session, "latency", [setup])?;
     let [ours, echo] = [outcome.ours, outcome.echo].map(|each| 1e6 * each.seconds_per_operation);
     let summary = format!(
         "4 KiB in {ours:.1} µs, echo {echo:.1} µs: {:.2} x, target at most 1.5",
@@ -146,7 +142,7 @@ pub(super) fn rank(session: &Session) -> Result<()> {
         link_rate: 25 * GIGABIT,
         ..BUSY_SERVER
     };
-    let outcome = measure(session, "rank", setup)?;
+    let [outcome] = measure(session, "rank", [setup])?;
     let [ours, echo] = [outcome.ours, outcome.echo].map(|each| each.bytes_per_second / 2e9);
     let summary = format!(
         "{ours:.2} GB/s each way on {} threads, plain TCP {echo:.2}: {:.0}%, target 80%",
@@ -163,16 +159,27 @@ fn with_cores(needed: usize, is_met: bool) -> Verdict {
     if cores >= needed { Verdict::target(is_met) } else { Verdict::Measured }
 }
 
-/// Ours and the echo take turns, and the echo gets the connections, threads and window that ours chose.
-fn measure(session: &Session, name: &str, setup: Setup) -> Result<Outcome> {
-    let (mut ours, mut echoes, mut peak_bytes) = (Vec::new(), Vec::new(), 0);
+/// All setups and their echoes take turns, so that a drift in the machine's speed hits them alike.
+/// An echo gets the connections, threads and window that ours chose.
+fn measure<const N: usize>(
+    session: &Session,
+    name: &str,
+    setups: [Setup; N],
+) -> Result<[Outcome; N]> {
+    let mut results = setups.map(|_| (Vec::new(), Vec::new(), 0));
     for _ in 0..RUNS {
-        let (figures, peak) = run(session, name, setup, None)?;
-        echoes.push(run(session, name, setup, Some(figures.shape))?.0);
-        ours.push(figures);
-        peak_bytes = peak_bytes.max(peak);
+        for (&setup, (ours, echoes, peak_bytes)) in setups.iter().zip(&mut results) {
+            let (figures, peak) = run(session, name, setup, None)?;
+            echoes.push(run(session, name, setup, Some(figures.shape))?.0);
+            ours.push(figures);
+            *peak_bytes = peak.max(*peak_bytes);
+        }
     }
-    Ok(Outcome { ours: median(&ours), echo: median(&echoes), peak_bytes })
+    Ok(results.map(|(ours, echoes, peak_bytes)| Outcome {
+        ours: median(&ours),
+        echo: median(&echoes),
+        peak_bytes,
+    }))
 }
 
 fn median(runs: &[Figures]) -> Figures {
