@@ -103,7 +103,7 @@ impl Link {
     /// Whether the first `len` bytes of the buffer would leave without the CPU reading them.
     pub fn sends_in_place(&self, buffer: &Buffer, len: usize) -> bool {
         match &self.0 {
-            Transport::Tcp(link) => link.lends() && buffer.loan(len).is_some(),
+            Transport::Tcp(link) => link.pages(buffer, len).is_some(),
             Transport::Verbs(_) => true,
         }
     }

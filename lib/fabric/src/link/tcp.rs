@@ -12,7 +12,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::{Arrival, HEADER_LEN, Header, Sink, Source};
-use crate::{Region, socket};
+use crate::{Buffer, Region, socket};
 
 /// Frames that one system call may carry.
 const BATCH: usize = 16;
@@ -123,8 +123,14 @@ impl Stream {
         socket::make_room(&self.stream, bytes);
     }
 
-    pub fn lends(&self) -> bool {
-        self.lends
+    /// Where the first `len` bytes of the buffer lie, if this link would lend them.
+    pub fn pages<'a>(
+        &self,
+        buffer: &'a Buffer,
+        len: usize,
+    ) -> Option<(BorrowedFd<'a>, Range<usize>)> {
+        let (file, start) = self.lends.then(|| buffer.loan(len))??;
+        Some((file, start..start + len))
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -194,9 +200,8 @@ impl Stream {
     }
 
     fn loan<'a>(&self, payload: &'a Source) -> Option<(BorrowedFd<'a>, Range<usize>)> {
-        let (Source::Buffer(buffer, _), true) = (payload, self.lends) else { return None };
-        let len = payload.iovec().iov_len;
-        buffer.loan(len).map(|(file, start)| (file, start..start + len))
+        let Source::Buffer(buffer, _) = payload else { return None };
+        self.pages(buffer, payload.iovec().iov_len)
     }
 
     /// Reads the rest of the payload and the header behind it in one call.

@@ -1,7 +1,7 @@
 //! The one loop behind every reduction: a block of each input in turn, into registers.
 
 use super::block::{Block, Native, Twice, Widened};
-use super::vector::Vector;
+use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
 use super::{floats, fp8};
 use crate::{DataType, ReduceOp, reference};
 
@@ -9,9 +9,6 @@ use crate::{DataType, ReduceOp, reference};
 const LONGEST_BLOCK: usize = 256;
 /// What is streamed has two halves of whole blocks.
 const STREAMED_UNIT: usize = 2 * LONGEST_BLOCK;
-const CACHE_LINE: usize = 64;
-/// How far ahead of its loads each input is fetched, in bytes.
-const PREFETCH_DISTANCE: usize = 512;
 /// With more, lines that were fetched early evict one another before their turn.
 const MOST_PREFETCHED_INPUTS: usize = 8;
 
@@ -108,13 +105,11 @@ fn fold<S: Vector, B: Block<S>, const OP: usize>(simd: S, pass: Pass<'_>) {
                 if stream {
                     let mut staged = [0; LONGEST_BLOCK];
                     B::store(simd, op, partial, &mut staged);
-                    for at in (0..B::BYTES / S::BYTES).map(|index| index * S::BYTES) {
-                        // SAFETY: a streamed output is aligned, whole blocks, each of which is
-                        // written once before the fence below.
-                        unsafe { simd.stream(&mut block[at..], simd.load(&staged[at..])) };
-                    }
+                    // SAFETY: a streamed output is aligned, whole blocks, each of which is
+                    // written once before the fence below.
+                    unsafe { simd.stream_block(block, &staged[..B::BYTES]) };
                 } else {
-                    prefetch(simd, block, ahead);
+                    simd.prefetch_block(block, ahead);
                     B::store(simd, op, partial, block);
                 }
                 if offset == last {
@@ -143,13 +138,6 @@ fn load<S: Vector, B: Block<S>>(
     ahead: usize,
 ) -> B::Partial {
     let block = &input[from..from + B::BYTES];
-    prefetch(simd, block, ahead);
+    simd.prefetch_block(block, ahead);
     B::load(simd, op, block)
-}
-
-#[inline(always)]
-fn prefetch<S: Vector>(simd: S, block: &[u8], ahead: usize) {
-    for line in 0..block.len().div_ceil(CACHE_LINE) {
-        simd.prefetch(block.as_ptr().wrapping_add(ahead + line * CACHE_LINE));
-    }
 }

@@ -1,13 +1,11 @@
 //! Fills memory that is not in cache from memory that is not either, as fast as one core can.
 
-use super::vector::Vector;
+use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
 
-const CACHE_LINE: usize = 64;
 /// A core draws more from memory when it reads in several places.
 const FRONTS: usize = 4;
 /// Bytes that are written at one front before the next has its turn.
 const STEP: usize = 128;
-const PREFETCH_DISTANCE: usize = 512;
 
 pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8]) {
     convert::<S, 1, 1>(
@@ -41,15 +39,11 @@ pub fn convert<S: Vector, const SHRINK: usize, const SIZE: usize>(
             for offset in (head..head + part).step_by(STEP) {
                 for start in (0..FRONTS).map(|front| offset + front * part) {
                     let (from, to) = (&from[SHRINK * start..][..SHRINK * STEP], &mut to[start..]);
-                    for line in (0..from.len()).step_by(CACHE_LINE) {
-                        simd.prefetch(from.as_ptr().wrapping_add(PREFETCH_DISTANCE + line));
-                    }
+                    simd.prefetch_block(from, PREFETCH_DISTANCE);
                     let mut staged = [0; STEP];
                     each(from, &mut staged);
-                    for at in (0..STEP / S::BYTES).map(|index| index * S::BYTES) {
-                        // SAFETY: `head` aligns the steps, and each is written once before the fence.
-                        unsafe { simd.stream(&mut to[at..], simd.load(&staged[at..])) };
-                    }
+                    // SAFETY: `head` aligns the steps, and each is written once before the fence.
+                    unsafe { simd.stream_block(to, &staged) };
                 }
             }
             simd.fence();

@@ -1,5 +1,9 @@
 //! The few vector operations that the kernels are written in.
 
+pub const CACHE_LINE: usize = 64;
+/// How far ahead of its loads an input is fetched, in bytes.
+pub const PREFETCH_DISTANCE: usize = 512;
+
 /// One instruction set. A value of the type proves that the CPU has it.
 ///
 /// Lanes are 32 bits wide and are read as `u32` unless a name says otherwise. Loads and stores take any
@@ -68,6 +72,26 @@ pub trait Vector: Copy {
 
     #[inline(always)]
     fn fence(self) {}
+
+    /// Fills the start of `bytes` from `staged`, which is whole vectors.
+    ///
+    /// # Safety
+    /// As for [`Vector::stream`].
+    #[inline(always)]
+    unsafe fn stream_block(self, bytes: &mut [u8], staged: &[u8]) {
+        for at in (0..staged.len() / Self::BYTES).map(|index| index * Self::BYTES) {
+            // SAFETY: the caller vouches for it.
+            unsafe { self.stream(&mut bytes[at..], self.load(&staged[at..])) };
+        }
+    }
+
+    /// Fetches as much as `block` holds, `ahead` bytes further on.
+    #[inline(always)]
+    fn prefetch_block(self, block: &[u8], ahead: usize) {
+        for line in 0..block.len().div_ceil(CACHE_LINE) {
+            self.prefetch(block.as_ptr().wrapping_add(ahead + line * CACHE_LINE));
+        }
+    }
 
     #[inline(always)]
     fn if_nan(self, v: Self::V, then: Self::V, otherwise: Self::V) -> Self::V {
