@@ -88,24 +88,23 @@ fn drain(
     requests: &Receiver<Request>,
     write_trace: impl Fn(),
 ) -> Result<()> {
-    host.drain();
-    let groups = || count(host.status().groups.len(), "group");
+    let asked = host.drain();
     info!(
         "draining: waiting up to {} for {} to leave; a second signal stops the server at once",
         format_duration(timeout),
-        groups()
+        count(asked, "group")
     );
     let start = Instant::now();
-    while !host.wait_drained(DRAIN_STEP) {
+    while let remaining @ 1.. = host.wait_drained(DRAIN_STEP) {
+        let groups = count(remaining, "group");
         match requests.try_recv() {
             Ok(Request::WriteTrace) => write_trace(),
             Ok(Request::Drain | Request::Quit) => {
-                bail!("stopped by a second signal, with {} still connected", groups())
+                bail!("stopped by a second signal, with {groups} still connected")
             }
             Err(_) if start.elapsed() >= timeout => bail!(
-                "stopped after {}, with {} still connected; raise --drain-timeout to wait longer",
-                format_duration(timeout),
-                groups()
+                "stopped after {}, with {groups} still connected; raise --drain-timeout to wait longer",
+                format_duration(timeout)
             ),
             Ok(Request::HangUp) | Err(_) => {}
         }

@@ -86,7 +86,7 @@ fn servers_carry_the_share_that_the_formula_gives_them() {
         reduce(&groups, &sums(4), 0, 4 << 20);
         drop(groups);
         for server in &servers {
-            assert!(server.wait_drained(Duration::from_secs(60)));
+            assert_eq!(server.wait_drained(Duration::from_secs(60)), 0);
             let status = server.status();
             let carried = status.totals.bytes_received as f64 / (64 * MIB) as f64;
             assert!((carried - share).abs() < 0.01, "{count} servers: {carried}");
@@ -172,10 +172,11 @@ fn a_draining_server_is_left_if_there_is_anywhere_to_go() {
     let (first, last) = (server(256 * MIB), server(256 * MIB));
     let settings = using(&[&first, &last], WorkerShards::Off);
     let groups = connect(2, &settings).unwrap();
-    first.drain();
-    assert!(first.wait_drained(Duration::from_secs(60)));
-    last.drain();
+    assert_eq!(first.drain(), 1);
+    assert_eq!(first.wait_drained(Duration::from_secs(60)), 0);
+    assert_eq!(last.drain(), 1);
     reduce(&groups, &sums(2), 0, 1 << 20);
+    assert_eq!(last.wait_drained(Duration::ZERO), 1);
     assert_eq!(last.status().totals.bytes_received, 8 * MIB);
     assert!(connect(2, &settings).unwrap_err().to_string().contains("shutting down"));
 }

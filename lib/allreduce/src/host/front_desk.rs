@@ -58,7 +58,7 @@ impl FrontDesk {
             let now = Instant::now();
             if next_sample.is_none_or(|due| due <= now) {
                 groups.sample()?;
-                next_sample = (!groups.is_empty()).then_some(now + SAMPLE_INTERVAL);
+                next_sample = (groups.count() > 0).then_some(now + SAMPLE_INTERVAL);
             }
         }
         Ok(())

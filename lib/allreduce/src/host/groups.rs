@@ -212,8 +212,8 @@ impl Groups {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.groups.is_empty()
+    pub fn count(&self) -> usize {
+        self.groups.len()
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = Line> {

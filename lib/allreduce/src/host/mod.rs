@@ -104,17 +104,20 @@ impl Host {
     }
 
     /// Refuses new groups, and asks the present ones to move to other hosts if they can.
-    pub fn drain(&self) {
-        lock(&self.shared.groups).draining = true;
+    /// Returns how many it asked, since they may be gone before the caller can count them.
+    pub fn drain(&self) -> usize {
+        let mut groups = lock(&self.shared.groups);
+        groups.draining = true;
         wake(&self.waker);
+        groups.count()
     }
 
-    /// Waits until no group is left, and returns whether that came within `timeout`.
-    pub fn wait_drained(&self, timeout: Duration) -> bool {
+    /// Waits up to `timeout` for all groups to leave, and returns how many remain.
+    pub fn wait_drained(&self, timeout: Duration) -> usize {
         let groups = lock(&self.shared.groups);
         let waited =
-            self.shared.departed.wait_timeout_while(groups, timeout, |groups| !groups.is_empty());
-        waited.unwrap_or_else(PoisonError::into_inner).0.is_empty()
+            self.shared.departed.wait_timeout_while(groups, timeout, |groups| groups.count() > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.count()
     }
 }
 
