@@ -2,7 +2,7 @@
 
 use super::block::{Block, Native, Twice, Widened};
 use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
-use super::{floats, fp8};
+use super::{Fronts, floats, fp8};
 use crate::{DataType, ReduceOp, reference};
 
 /// Every type's block on every instruction set divides this.
@@ -21,6 +21,7 @@ pub fn reduce<S: Vector>(
     inputs: &[&[u8]],
     output: &mut [u8],
     is_cold: bool,
+    fronts: Fronts,
 ) {
     let len = output.len();
     if len < LONGEST_BLOCK {
@@ -53,7 +54,10 @@ pub fn reduce<S: Vector>(
             &[(0..len, false)]
         };
     for (range, stream) in passes.iter().cloned() {
-        kernel(simd, Pass { inputs, start: range.start, output: &mut output[range], stream });
+        kernel(
+            simd,
+            Pass { inputs, start: range.start, output: &mut output[range], stream, fronts },
+        );
     }
 }
 
@@ -64,6 +68,7 @@ struct Pass<'a> {
     output: &'a mut [u8],
     /// Only if the output is whole [`STREAMED_UNIT`]s and starts on a cache line.
     stream: bool,
+    fronts: Fronts,
 }
 
 fn kernel<S: Vector, B: Block<S>>(op: ReduceOp) -> fn(S, Pass<'_>) {
@@ -80,15 +85,16 @@ fn fold<S: Vector, B: Block<S>, const OP: usize>(simd: S, pass: Pass<'_>) {
     simd.enabled(
         #[inline(always)]
         move || {
-            let Pass { inputs: [first, second, others @ ..], start, output, stream } = pass else {
+            let Pass { inputs: [first, second, others @ ..], start, output, stream, fronts } = pass
+            else {
                 return;
             };
             let op = const { ReduceOp::ALL[OP] };
             let ahead =
                 if 2 + others.len() <= MOST_PREFETCHED_INPUTS { PREFETCH_DISTANCE } else { 0 };
-            // A core draws more from memory when it reads in more places, so with few inputs a
-            // streamed pass takes blocks from its two halves in turn.
-            let is_halved = 2 * (2 + others.len()) <= MOST_PREFETCHED_INPUTS;
+            // With few inputs, a streamed pass gains fronts by taking from its two halves in turn.
+            let is_halved =
+                fronts == Fronts::Several && 2 * (2 + others.len()) <= MOST_PREFETCHED_INPUTS;
             let half = if is_halved { output.len() / 2 } else { 0 };
             let last = output.len() - B::BYTES;
             let mut offset = 0;

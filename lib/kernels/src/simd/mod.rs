@@ -10,6 +10,7 @@ mod block;
 mod floats;
 mod fold;
 mod fp8;
+mod fronts;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod stream;
@@ -19,6 +20,7 @@ mod wire;
 use std::fmt;
 use std::mem::MaybeUninit;
 
+pub use self::fronts::Fronts;
 use crate::error::{check_shape, check_wire_lengths, prefix};
 use crate::{DataType, Error, MAX_INPUTS, ReduceOp, float_mode, reference};
 
@@ -27,7 +29,10 @@ const COLD_FROM: usize = 8 << 20;
 
 /// A set of kernels that this CPU can run. All give the same bits, apart from NaN payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernels(InstructionSet);
+pub struct Kernels {
+    set: InstructionSet,
+    fronts: Fronts,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum InstructionSet {
@@ -41,16 +46,16 @@ enum InstructionSet {
 }
 
 /// Calls a generic kernel with the instruction set as its first argument, or else the scalar code,
-/// which takes no hint.
+/// which takes no hints.
 macro_rules! dispatch {
-    ($kernels:expr, $vector:path, $scalar:path, ($($argument:expr),*) $(, $hint:expr)?) => {
-        float_mode::with_default(|| match $kernels.0 {
+    ($kernels:expr, $vector:path, $scalar:path, ($($argument:expr),*) $(, $hint:expr)*) => {
+        float_mode::with_default(|| match $kernels.set {
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Avx512(simd) => $vector(simd, $($argument),* $(, $hint)?),
+            InstructionSet::Avx512(simd) => $vector(simd, $($argument),* $(, $hint)*),
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Avx2(simd) => $vector(simd, $($argument),* $(, $hint)?),
+            InstructionSet::Avx2(simd) => $vector(simd, $($argument),* $(, $hint)*),
             #[cfg(target_arch = "aarch64")]
-            InstructionSet::Neon(simd) => $vector(simd, $($argument),* $(, $hint)?),
+            InstructionSet::Neon(simd) => $vector(simd, $($argument),* $(, $hint)*),
             InstructionSet::Scalar => $scalar($($argument),*),
         })
     };
@@ -59,7 +64,9 @@ macro_rules! dispatch {
 impl Kernels {
     /// The ones that [`crate::reduce`] uses.
     pub fn fastest() -> Self {
-        Self::available().next().unwrap_or(Self(InstructionSet::Scalar))
+        Self::available()
+            .next()
+            .unwrap_or(Self { set: InstructionSet::Scalar, fronts: Fronts::One })
     }
 
     /// From the fastest to the scalar ones.
@@ -73,7 +80,12 @@ impl Kernels {
             neon::Neon::detect().map(InstructionSet::Neon),
             Some(InstructionSet::Scalar),
         ];
-        detected.into_iter().flatten().map(Self)
+        detected.into_iter().flatten().map(|set| Self { set, fronts: Fronts::fastest() })
+    }
+
+    /// Overrides what suits this CPU, so that any CPU can test both.
+    pub fn with_fronts(self, fronts: Fronts) -> Self {
+        Self { fronts, ..self }
     }
 
     /// As [`crate::reduce`].
@@ -125,7 +137,8 @@ impl Kernels {
                 fold::reduce,
                 reference::reduce_checked,
                 (data_type, op, all, output),
-                is_cold
+                is_cold,
+                self.fronts
             ),
         }
         Ok(())
@@ -136,11 +149,11 @@ impl Kernels {
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     fn for_type(self, data_type: DataType) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let (InstructionSet::Avx512(_), DataType::F16) = (self.0, data_type)
+        if let (InstructionSet::Avx512(_), DataType::F16) = (self.set, data_type)
             && is_x86_feature_detected!("avx512fp16")
             && let Some(avx2) = avx2::Avx2::detect()
         {
-            return Self(InstructionSet::Avx2(avx2));
+            return Self { set: InstructionSet::Avx2(avx2), ..self };
         }
         self
     }
@@ -171,7 +184,7 @@ impl Kernels {
     /// Copies the start of `from` into such an output.
     pub fn copy_past_the_cache(self, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
         let from = prefix(0, from, to.len())?;
-        dispatch!(self, stream::copy, copy, (from, to));
+        dispatch!(self, stream::copy, copy, (from, to), self.fronts);
         Ok(())
     }
 
@@ -189,7 +202,7 @@ fn copy(from: &[u8], to: &mut [u8]) {
 
 impl fmt::Display for Kernels {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self.0 {
+        formatter.pad(match self.set {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512(_) => "AVX-512",
             #[cfg(target_arch = "x86_64")]

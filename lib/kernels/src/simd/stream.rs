@@ -1,14 +1,21 @@
 //! Fills memory that is not in cache from memory that is not either, as fast as one core can.
 
+use super::Fronts;
 use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
 
-/// A core draws more from memory when it reads in several places.
-const FRONTS: usize = 4;
+pub const SEVERAL_FRONTS: usize = 4;
 /// Bytes that are written at one front before the next has its turn.
 const STEP: usize = 128;
 
-pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8]) {
-    convert::<S, 1, 1>(
+pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8], fronts: Fronts) {
+    match fronts {
+        Fronts::One => copy_at::<S, 1>(simd, from, to),
+        Fronts::Several => copy_at::<S, SEVERAL_FRONTS>(simd, from, to),
+    }
+}
+
+fn copy_at<S: Vector, const FRONTS: usize>(simd: S, from: &[u8], to: &mut [u8]) {
+    convert::<S, FRONTS, 1, 1>(
         simd,
         from,
         to,
@@ -20,7 +27,7 @@ pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8]) {
 /// Has `each` turn pieces of `from` into pieces of `to`, which are `SHRINK` times shorter and hold
 /// whole elements of `SIZE` bytes.
 #[inline(always)]
-pub fn convert<S: Vector, const SHRINK: usize, const SIZE: usize>(
+pub fn convert<S: Vector, const FRONTS: usize, const SHRINK: usize, const SIZE: usize>(
     simd: S,
     from: &[u8],
     to: &mut [u8],

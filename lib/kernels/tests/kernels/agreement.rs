@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, Kernels, MAX_INPUTS, ReduceOp, reference};
+use sumcast_kernels::{DataType, Fronts, Kernels, MAX_INPUTS, ReduceOp, reference};
 
 use crate::support::{assert_same, every_case, pack, random_input, special_values};
 
@@ -90,6 +90,12 @@ fn outputs_larger_than_cache() {
     }
 }
 
+fn with_either_fronts() -> impl Iterator<Item = Kernels> {
+    Kernels::available().flat_map(|kernels| {
+        [Fronts::One, Fronts::Several].map(|fronts| kernels.with_fronts(fronts))
+    })
+}
+
 #[test]
 fn short_outputs_past_the_cache() {
     let mut rng = Rng::with_seed(6);
@@ -99,11 +105,11 @@ fn short_outputs_past_the_cache() {
         let (ranks, count) = (rng.usize(2..7), rng.usize(..3000) / data_type.size());
         let pattern = Pattern::new(data_type, op, ranks);
         let inputs: Vec<_> = (0..ranks).map(|rank| pattern.input(rank, 0, count)).collect();
-        for kernels in Kernels::available() {
+        for kernels in with_either_fronts() {
             let found = written(rng.usize(..64), inputs[0].len(), |output| {
                 kernels.reduce_past_the_cache(data_type, op, &inputs, output).unwrap();
             });
-            assert_eq!(pattern.verify(0, &found), Ok(()), "{kernels}: {data_type} {op}");
+            assert_eq!(pattern.verify(0, &found), Ok(()), "{kernels:?}: {data_type} {op}");
         }
     }
 }
@@ -116,16 +122,16 @@ fn copies_and_the_wire_past_the_cache() {
         let wide = &random_input(&mut rng, DataType::F32, count + 1)[shift..][..4 * count];
         let mut narrow = vec![0; 2 * count];
         Kernels::available().last().unwrap().narrow_to_bf16(wide, &mut narrow).unwrap();
-        for kernels in Kernels::available() {
+        for kernels in with_either_fronts() {
             let len = rng.usize(..=wide.len());
             let copy = written(rng.usize(..64), len, |output| {
                 kernels.copy_past_the_cache(wide, output).unwrap();
             });
-            assert!(copy == wide[..len], "{kernels}: a copy of {len} bytes");
+            assert!(copy == wide[..len], "{kernels:?}: a copy of {len} bytes");
             let found = written(rng.usize(..64), 2 * count, |output| {
                 kernels.narrow_past_the_cache(wide, output).unwrap();
             });
-            assert!(found == narrow, "{kernels}: {count} elements");
+            assert!(found == narrow, "{kernels:?}: {count} elements");
         }
     }
     assert!(Kernels::fastest().copy_past_the_cache(&[0; 7], &mut [0; 8]).is_err());
