@@ -11,7 +11,7 @@ mod simd;
 mod types;
 
 pub use error::Error;
-pub use simd::{Fronts, Kernels};
+pub use simd::{Interleave, Kernels};
 pub use types::{DataType, ReduceOp};
 
 /// The most inputs that one reduction takes.

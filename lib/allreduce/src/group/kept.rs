@@ -79,9 +79,9 @@ fn keep(
     copier: &mut Copier,
 ) -> io::Result<()> {
     let kernel = match (slice.narrowed, is_cold) {
-        (true, true) => Kernels::narrow_past_the_cache,
+        (true, true) => Kernels::narrow_non_temporal,
         (true, false) => Kernels::narrow_to_bf16,
-        (false, true) if !input.is_on_gpu() => Kernels::copy_past_the_cache,
+        (false, true) if !input.is_on_gpu() => Kernels::copy_non_temporal,
         (false, _) => return copier.fetch(input, copy),
     };
     let copy = &mut copy[..slice.len as usize];

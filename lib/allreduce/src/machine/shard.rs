@@ -254,7 +254,7 @@ impl Shard {
         let output =
             &mut Arc::get_mut(&mut self.results[slot]).ok_or_else(broken)?[..slice.len as usize];
         let is_cold = !slice.is_urgent() && self.spec.slots * self.spec.slice_bytes >= COLD_RESULTS;
-        let reduce = if is_cold { Kernels::reduce_past_the_cache } else { Kernels::reduce };
+        let reduce = if is_cold { Kernels::reduce_non_temporal } else { Kernels::reduce };
         reduce(Kernels::fastest(), slice.wire_type(), slice.op, &self.operands, output)
             .map_err(|cause| cause.to_string())?;
         self.spare_inputs.append(&mut self.operands);

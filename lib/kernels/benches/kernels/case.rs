@@ -75,9 +75,9 @@ impl Case {
                     kernels.reduce(data_type, op, &inputs, output)
                 }
                 Work::Narrow(kernels) => kernels.narrow_to_bf16(inputs[0], &mut output[..half]),
-                Work::ColdCopy(kernels) => kernels.copy_past_the_cache(inputs[0], output),
+                Work::ColdCopy(kernels) => kernels.copy_non_temporal(inputs[0], output),
                 Work::ColdNarrow(kernels) => {
-                    kernels.narrow_past_the_cache(inputs[0], &mut output[..half])
+                    kernels.narrow_non_temporal(inputs[0], &mut output[..half])
                 }
                 Work::Widen(kernels) => kernels.widen_from_bf16(&inputs[0][..half], output),
             };

@@ -2,7 +2,7 @@
 
 use super::block::{Block, Native, Twice, Widened};
 use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
-use super::{Fronts, floats, fp8};
+use super::{Interleave, floats, fp8};
 use crate::{DataType, ReduceOp, reference};
 
 /// Every type's block on every instruction set divides this.
@@ -21,7 +21,7 @@ pub fn reduce<S: Vector>(
     inputs: &[&[u8]],
     output: &mut [u8],
     is_cold: bool,
-    fronts: Fronts,
+    interleave: Interleave,
 ) {
     let len = output.len();
     if len < LONGEST_BLOCK {
@@ -56,7 +56,7 @@ pub fn reduce<S: Vector>(
     for (range, stream) in passes.iter().cloned() {
         kernel(
             simd,
-            Pass { inputs, start: range.start, output: &mut output[range], stream, fronts },
+            Pass { inputs, start: range.start, output: &mut output[range], stream, interleave },
         );
     }
 }
@@ -68,7 +68,7 @@ struct Pass<'a> {
     output: &'a mut [u8],
     /// Only if the output is whole [`STREAMED_UNIT`]s and starts on a cache line.
     stream: bool,
-    fronts: Fronts,
+    interleave: Interleave,
 }
 
 fn kernel<S: Vector, B: Block<S>>(op: ReduceOp) -> fn(S, Pass<'_>) {
@@ -85,16 +85,17 @@ fn fold<S: Vector, B: Block<S>, const OP: usize>(simd: S, pass: Pass<'_>) {
     simd.enabled(
         #[inline(always)]
         move || {
-            let Pass { inputs: [first, second, others @ ..], start, output, stream, fronts } = pass
+            let Pass { inputs: [first, second, others @ ..], start, output, stream, interleave } =
+                pass
             else {
                 return;
             };
             let op = const { ReduceOp::ALL[OP] };
             let ahead =
                 if 2 + others.len() <= MOST_PREFETCHED_INPUTS { PREFETCH_DISTANCE } else { 0 };
-            // With few inputs, a streamed pass gains fronts by taking from its two halves in turn.
-            let is_halved =
-                fronts == Fronts::Several && 2 * (2 + others.len()) <= MOST_PREFETCHED_INPUTS;
+            // With few inputs, a non-temporal pass interleaves its two halves.
+            let is_halved = interleave == Interleave::Several
+                && 2 * (2 + others.len()) <= MOST_PREFETCHED_INPUTS;
             let half = if is_halved { output.len() / 2 } else { 0 };
             let last = output.len() - B::BYTES;
             let mut offset = 0;

@@ -10,7 +10,7 @@ mod block;
 mod floats;
 mod fold;
 mod fp8;
-mod fronts;
+mod interleave;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod stream;
@@ -20,7 +20,7 @@ mod wire;
 use std::fmt;
 use std::mem::MaybeUninit;
 
-pub use self::fronts::Fronts;
+pub use self::interleave::Interleave;
 use crate::error::{check_shape, check_wire_lengths, prefix};
 use crate::{DataType, Error, MAX_INPUTS, ReduceOp, float_mode, reference};
 
@@ -31,7 +31,7 @@ const COLD_FROM: usize = 8 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kernels {
     set: InstructionSet,
-    fronts: Fronts,
+    interleave: Interleave,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Kernels {
     pub fn fastest() -> Self {
         Self::available()
             .next()
-            .unwrap_or(Self { set: InstructionSet::Scalar, fronts: Fronts::One })
+            .unwrap_or(Self { set: InstructionSet::Scalar, interleave: Interleave::One })
     }
 
     /// From the fastest to the scalar ones.
@@ -80,12 +80,12 @@ impl Kernels {
             neon::Neon::detect().map(InstructionSet::Neon),
             Some(InstructionSet::Scalar),
         ];
-        detected.into_iter().flatten().map(|set| Self { set, fronts: Fronts::fastest() })
+        detected.into_iter().flatten().map(|set| Self { set, interleave: Interleave::fastest() })
     }
 
     /// Overrides what suits this CPU, so that any CPU can test both.
-    pub fn with_fronts(self, fronts: Fronts) -> Self {
-        Self { fronts, ..self }
+    pub fn with_interleave(self, interleave: Interleave) -> Self {
+        Self { interleave, ..self }
     }
 
     /// As [`crate::reduce`].
@@ -101,7 +101,7 @@ impl Kernels {
     }
 
     /// As [`Kernels::reduce`], for an output that is not in cache and that this core will not read.
-    pub fn reduce_past_the_cache<I: AsRef<[u8]>>(
+    pub fn reduce_non_temporal<I: AsRef<[u8]>>(
         self,
         data_type: DataType,
         op: ReduceOp,
@@ -138,7 +138,7 @@ impl Kernels {
                 reference::reduce_checked,
                 (data_type, op, all, output),
                 is_cold,
-                self.fronts
+                self.interleave
             ),
         }
         Ok(())
@@ -166,15 +166,11 @@ impl Kernels {
     }
 
     /// As [`Kernels::narrow_to_bf16`], for an output that is not in cache and that this core will not read.
-    pub fn narrow_past_the_cache(
-        self,
-        f32_bytes: &[u8],
-        bf16_bytes: &mut [u8],
-    ) -> Result<(), Error> {
+    pub fn narrow_non_temporal(self, f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
         check_wire_lengths(f32_bytes.len(), bf16_bytes.len())?;
         dispatch!(
             self,
-            wire::narrow_past_the_cache,
+            wire::narrow_non_temporal,
             reference::narrow_checked,
             (f32_bytes, bf16_bytes)
         );
@@ -182,9 +178,9 @@ impl Kernels {
     }
 
     /// Copies the start of `from` into such an output.
-    pub fn copy_past_the_cache(self, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
+    pub fn copy_non_temporal(self, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
         let from = prefix(0, from, to.len())?;
-        dispatch!(self, stream::copy, copy, (from, to), self.fronts);
+        dispatch!(self, stream::copy, copy, (from, to), self.interleave);
         Ok(())
     }
 

@@ -1,21 +1,21 @@
 //! Fills memory that is not in cache from memory that is not either, as fast as one core can.
 
-use super::Fronts;
+use super::Interleave;
 use super::vector::{CACHE_LINE, PREFETCH_DISTANCE, Vector};
 
-pub const SEVERAL_FRONTS: usize = 4;
-/// Bytes that are written at one front before the next has its turn.
+pub const SEVERAL_STREAMS: usize = 4;
+/// Bytes that are written to one stream before the next has its turn.
 const STEP: usize = 128;
 
-pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8], fronts: Fronts) {
-    match fronts {
-        Fronts::One => copy_at::<S, 1>(simd, from, to),
-        Fronts::Several => copy_at::<S, SEVERAL_FRONTS>(simd, from, to),
+pub fn copy<S: Vector>(simd: S, from: &[u8], to: &mut [u8], interleave: Interleave) {
+    match interleave {
+        Interleave::One => copy_at::<S, 1>(simd, from, to),
+        Interleave::Several => copy_at::<S, SEVERAL_STREAMS>(simd, from, to),
     }
 }
 
-fn copy_at<S: Vector, const FRONTS: usize>(simd: S, from: &[u8], to: &mut [u8]) {
-    convert::<S, FRONTS, 1, 1>(
+fn copy_at<S: Vector, const STREAMS: usize>(simd: S, from: &[u8], to: &mut [u8]) {
+    convert::<S, STREAMS, 1, 1>(
         simd,
         from,
         to,
@@ -27,7 +27,7 @@ fn copy_at<S: Vector, const FRONTS: usize>(simd: S, from: &[u8], to: &mut [u8]) 
 /// Has `each` turn pieces of `from` into pieces of `to`, which are `SHRINK` times shorter and hold
 /// whole elements of `SIZE` bytes.
 #[inline(always)]
-pub fn convert<S: Vector, const FRONTS: usize, const SHRINK: usize, const SIZE: usize>(
+pub fn convert<S: Vector, const STREAMS: usize, const SHRINK: usize, const SIZE: usize>(
     simd: S,
     from: &[u8],
     to: &mut [u8],
@@ -39,12 +39,12 @@ pub fn convert<S: Vector, const FRONTS: usize, const SHRINK: usize, const SIZE: 
             let unaligned = to.as_ptr().addr().wrapping_neg() % CACHE_LINE;
             let head =
                 if unaligned.is_multiple_of(SIZE) { unaligned.min(to.len()) } else { to.len() };
-            let part = (to.len() - head) / (FRONTS * STEP) * STEP;
-            let tail = head + FRONTS * part;
+            let part = (to.len() - head) / (STREAMS * STEP) * STEP;
+            let tail = head + STREAMS * part;
             each(&from[..SHRINK * head], &mut to[..head]);
             each(&from[SHRINK * tail..], &mut to[tail..]);
             for offset in (head..head + part).step_by(STEP) {
-                for start in (0..FRONTS).map(|front| offset + front * part) {
+                for start in (0..STREAMS).map(|stream| offset + stream * part) {
                     let (from, to) = (&from[SHRINK * start..][..SHRINK * STEP], &mut to[start..]);
                     simd.prefetch_block(from, PREFETCH_DISTANCE);
                     let mut staged = [0; STEP];

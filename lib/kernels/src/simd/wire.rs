@@ -13,9 +13,9 @@ pub fn narrow<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
     );
 }
 
-/// Unlike a copy, this gains from several fronts on an EPYC too.
-pub fn narrow_past_the_cache<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
-    stream::convert::<S, { stream::SEVERAL_FRONTS }, 2, 2>(
+/// Unlike a copy, this gains from several streams on an EPYC too.
+pub fn narrow_non_temporal<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
+    stream::convert::<S, { stream::SEVERAL_STREAMS }, 2, 2>(
         simd,
         wide,
         narrow,

@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, Fronts, Kernels, MAX_INPUTS, ReduceOp, reference};
+use sumcast_kernels::{DataType, Interleave, Kernels, MAX_INPUTS, ReduceOp, reference};
 
 use crate::support::{assert_same, every_case, pack, random_input, special_values};
 
@@ -92,12 +92,12 @@ fn outputs_larger_than_cache() {
 
 fn with_either_fronts() -> impl Iterator<Item = Kernels> {
     Kernels::available().flat_map(|kernels| {
-        [Fronts::One, Fronts::Several].map(|fronts| kernels.with_fronts(fronts))
+        [Interleave::One, Interleave::Several].map(|interleave| kernels.with_interleave(interleave))
     })
 }
 
 #[test]
-fn short_outputs_past_the_cache() {
+fn short_outputs_non_temporal() {
     let mut rng = Rng::with_seed(6);
     for _ in 0..300 {
         let (data_type, op) =
@@ -107,7 +107,7 @@ fn short_outputs_past_the_cache() {
         let inputs: Vec<_> = (0..ranks).map(|rank| pattern.input(rank, 0, count)).collect();
         for kernels in with_either_fronts() {
             let found = written(rng.usize(..64), inputs[0].len(), |output| {
-                kernels.reduce_past_the_cache(data_type, op, &inputs, output).unwrap();
+                kernels.reduce_non_temporal(data_type, op, &inputs, output).unwrap();
             });
             assert_eq!(pattern.verify(0, &found), Ok(()), "{kernels:?}: {data_type} {op}");
         }
@@ -115,7 +115,7 @@ fn short_outputs_past_the_cache() {
 }
 
 #[test]
-fn copies_and_the_wire_past_the_cache() {
+fn copies_and_the_wire_non_temporal() {
     let mut rng = Rng::with_seed(7);
     for _ in 0..500 {
         let (count, shift) = (rng.usize(..2000), rng.usize(..4));
@@ -125,16 +125,16 @@ fn copies_and_the_wire_past_the_cache() {
         for kernels in with_either_fronts() {
             let len = rng.usize(..=wide.len());
             let copy = written(rng.usize(..64), len, |output| {
-                kernels.copy_past_the_cache(wide, output).unwrap();
+                kernels.copy_non_temporal(wide, output).unwrap();
             });
             assert!(copy == wide[..len], "{kernels:?}: a copy of {len} bytes");
             let found = written(rng.usize(..64), 2 * count, |output| {
-                kernels.narrow_past_the_cache(wide, output).unwrap();
+                kernels.narrow_non_temporal(wide, output).unwrap();
             });
             assert!(found == narrow, "{kernels:?}: {count} elements");
         }
     }
-    assert!(Kernels::fastest().copy_past_the_cache(&[0; 7], &mut [0; 8]).is_err());
+    assert!(Kernels::fastest().copy_non_temporal(&[0; 7], &mut [0; 8]).is_err());
 }
 
 #[test]

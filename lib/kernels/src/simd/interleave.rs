@@ -1,16 +1,16 @@
-//! In how many places at once a core should work through memory that is not in cache.
+//! How many interleaved streams a core should use on memory that is not in cache.
 
 use std::sync::LazyLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fronts {
+pub enum Interleave {
     One,
     Several,
 }
 
-impl Fronts {
+impl Interleave {
     /// A Xeon draws more from memory with several. An EPYC then reduces a quarter slower, and copies
-    /// at a third of its rate if the fronts are whole pages apart.
+    /// at a third of its rate if the streams are whole pages apart.
     pub(super) fn fastest() -> Self {
         // Asked once, because a hypervisor traps CPUID.
         static IS_INTEL: LazyLock<bool> = LazyLock::new(is_intel);
