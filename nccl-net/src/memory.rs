@@ -47,7 +47,7 @@ impl Registry {
 
     /// Blocks for the microseconds that a read across PCIe takes.
     pub fn flush(&self, memory: &Registered) -> Result<(), Error> {
-        lock(&self.copier).flush(memory.lend(memory.range)?).map_err(Error::Memory)
+        lock(&self.copier).flush(memory.subregion(memory.range)?).map_err(Error::Memory)
     }
 }
 
@@ -55,11 +55,11 @@ impl Registered {
     /// What `deregMr` takes back. NCCL rounds users' GPU buffers out to pages, so those overlap, and
     /// only this one's own requests must end. Host memory is about to be freed, whoever uses it.
     pub fn withdrawn(&self) -> Region {
-        self.lend(self.range).ok().filter(|region| region.is_on_gpu()).unwrap_or(self.range)
+        self.subregion(self.range).ok().filter(|region| region.is_on_gpu()).unwrap_or(self.range)
     }
 
     /// A part of the range, fit for a transfer.
-    pub fn lend(&self, part: Region) -> Result<Region, Error> {
+    pub fn subregion(&self, part: Region) -> Result<Region, Error> {
         let Some(pinned) = &self.pinned else { return Ok(part) };
         let outside = || Error::Argument("the buffer is not within its memory handle".into());
         pinned.region(part).ok_or_else(outside)

@@ -108,7 +108,7 @@ impl NetComm {
         /// NCCL makes dozens of connections to each peer.
         static WARNED: Mutex<BTreeSet<IpAddr>> = Mutex::new(BTreeSet::new());
         let peer = channel.peer().ip();
-        if let Some(cause) = channel.setback().filter(|_| lock(&WARNED).insert(peer)) {
+        if let Some(cause) = channel.fallback_reason().filter(|_| lock(&WARNED).insert(peer)) {
             tracing::warn!("using TCP in place of RDMA with {peer}: {cause}");
         }
         let registry = Registry::new(device.rdma(None)?.map(|rdma| rdma.domain));

@@ -14,8 +14,7 @@ use sumcast_fabric::verbs::{Domain, Memory, Rails};
 use sumcast_kernels::{DataType, ReduceOp};
 
 const RANKS: usize = 3;
-const DATA_THREADS: [&[u8]; 4] =
-    [b"sumcast-net", b"sumcast-lane\0", b"sumcast-shard\0", b"caller\0"];
+const DATA_THREADS: [&[u8]; 4] = [b"sumcast-net", b"sumcast-io\0", b"sumcast-shard\0", b"caller\0"];
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 

@@ -14,7 +14,7 @@ use crate::verbs::{Domain, Memory, Registration};
 /// Buffers of a power-of-two size would all start in the same cache sets, which a reduction reads
 /// side by side. One line of padding staggers them.
 const CACHE_LINE: usize = 64;
-/// Buffers from this size on belong to links fast enough to repay huge pages and lending.
+/// Buffers from this size on belong to links fast enough to gain from huge pages and `sendfile`.
 const BULK: usize = 64 << 10;
 
 /// An exclusively owned, cache-line aligned piece of a mapping that its pool shares.
@@ -22,52 +22,56 @@ const BULK: usize = 64 << 10;
 /// Pages become resident on first use, and go back to the system with the pool's last buffer.
 #[derive(Debug)]
 pub struct Buffer {
-    pool: Pool,
+    pool: BufferPool,
     offset: usize,
     len: usize,
 }
 
 /// The mapping behind some buffers.
 #[derive(Clone, Debug)]
-pub struct Pool(Arc<Pages>);
+pub struct BufferPool(Arc<Pages>);
 
 #[derive(Debug)]
 struct Pages {
     /// First, so that they end before the memory does.
     registrations: Mutex<Vec<Registration>>,
     mapping: Mapping,
-    /// Where the buffers end that a link may lend.
-    lendable: usize,
+    /// The end of the buffers that a link may send with `sendfile`.
+    file_backed: usize,
 }
 
 impl Buffer {
     /// Maps `count` zeroed buffers of `len` bytes each.
     pub fn pool(count: usize, len: usize) -> io::Result<Vec<Self>> {
-        Self::pool_that_lends(count, len, 0)
+        Self::pool_for_sendfile(count, len, 0)
     }
 
-    /// Likewise, but a TCP link may send the first `lent` by lending their pages to the kernel, with
+    /// Likewise, but a TCP link may send the first `in_file` with `sendfile`, which makes
     /// no copy. Such a buffer must stay as it is until the peer has *received* it, which is later
     /// than the link's report that it was sent.
-    pub fn pool_that_lends(count: usize, len: usize, lent: usize) -> io::Result<Vec<Self>> {
+    pub fn pool_for_sendfile(count: usize, len: usize, in_file: usize) -> io::Result<Vec<Self>> {
         let stride = Self::footprint(len);
         let total = count.checked_mul(stride).ok_or(io::ErrorKind::OutOfMemory)?;
-        // With no padding between them, lent buffers are whole pages if their length is.
-        let (lent, unpadded) = (lent.min(count), stride - CACHE_LINE);
-        let offset = |index: usize| index * stride - index.min(lent) * CACHE_LINE;
-        let lendable = lent * unpadded;
-        let mapping =
-            if len >= BULK { Mapping::for_bulk(total, lendable) } else { Mapping::plain(total) }?;
-        let pool = Pool(Arc::new(Pages { registrations: Mutex::default(), mapping, lendable }));
+        // With no padding between them, these buffers are whole pages if their length is.
+        let (in_file, unpadded) = (in_file.min(count), stride - CACHE_LINE);
+        let offset = |index: usize| index * stride - index.min(in_file) * CACHE_LINE;
+        let file_backed = in_file * unpadded;
+        let mapping = if len >= BULK {
+            Mapping::for_bulk(total, file_backed)
+        } else {
+            Mapping::plain(total)
+        }?;
+        let pool =
+            BufferPool(Arc::new(Pages { registrations: Mutex::default(), mapping, file_backed }));
         Ok((0..count)
             .map(|index| Self { pool: pool.clone(), offset: offset(index), len })
             .collect())
     }
 
-    /// The file and offset from which to send the first `len` bytes, if they are worth lending.
-    pub(crate) fn loan(&self, len: usize) -> Option<(BorrowedFd<'_>, usize)> {
-        let Pages { mapping, lendable, .. } = &*self.pool.0;
-        if len < BULK / 2 || self.offset >= *lendable {
+    /// The file and offset from which to send the first `len` bytes, if `sendfile` pays for so many.
+    pub(crate) fn file_range(&self, len: usize) -> Option<(BorrowedFd<'_>, usize)> {
+        let Pages { mapping, file_backed, .. } = &*self.pool.0;
+        if len < BULK / 2 || self.offset >= *file_backed {
             return None;
         }
         Some((mapping.file(self.offset + self.len)?, self.offset))
@@ -79,7 +83,7 @@ impl Buffer {
         buffer.pool.register(domain).map(|()| buffer)
     }
 
-    pub fn pool_handle(&self) -> &Pool {
+    pub fn pool_handle(&self) -> &BufferPool {
         &self.pool
     }
 
@@ -106,7 +110,7 @@ impl Buffer {
     }
 }
 
-impl Pool {
+impl BufferPool {
     /// Pins all its buffers for the domain's links, until the last of them is dropped.
     pub fn register(&self, domain: &Domain) -> io::Result<()> {
         let Pages { registrations, mapping, .. } = &*self.0;
@@ -156,7 +160,7 @@ mod tests {
 
     #[test]
     fn buffers_are_aligned_disjoint_and_outlive_their_siblings() {
-        let mut pool = Buffer::pool_that_lends(5, 1002, 3).unwrap();
+        let mut pool = Buffer::pool_for_sendfile(5, 1002, 3).unwrap();
         for (fill, buffer) in pool.iter_mut().enumerate() {
             assert_eq!((buffer.len(), buffer.as_ptr().addr() % CACHE_LINE), (1002, 0));
             buffer.fill(fill as u8);

@@ -118,10 +118,10 @@ fn replace(descriptor: RawFd) {
     // SAFETY: the descriptor is ours, and the child has no other thread to take its number.
     unsafe {
         libc::close(descriptor);
-        let stand_in = libc::socket(libc::AF_UNIX, kind, 0);
-        if stand_in >= 0 && stand_in != descriptor {
-            libc::dup3(stand_in, descriptor, libc::O_CLOEXEC);
-            libc::close(stand_in);
+        let placeholder = libc::socket(libc::AF_UNIX, kind, 0);
+        if placeholder >= 0 && placeholder != descriptor {
+            libc::dup3(placeholder, descriptor, libc::O_CLOEXEC);
+            libc::close(placeholder);
         }
     }
 }

@@ -13,7 +13,7 @@ pub mod socket;
 pub mod sync;
 pub mod verbs;
 
-pub use buffer::{Buffer, Pool};
+pub use buffer::{Buffer, BufferPool};
 pub use copier::Copier;
 pub use link::{Arrival, HEADER_LEN, Header, Link, Sink, Source};
 pub use region::Region;

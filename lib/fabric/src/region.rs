@@ -4,7 +4,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::verbs::Place;
+use crate::verbs::RemoteAddress;
 
 /// A range of somebody else's memory.
 ///
@@ -85,8 +85,9 @@ impl Region {
     }
 
     /// What a peer must be told to write or read it. `None` unless it is registered.
-    pub fn place(self) -> Option<Place> {
-        self.keys.map(|keys| Place { address: self.start.addr().get() as u64, key: keys.remote })
+    pub fn remote_address(self) -> Option<RemoteAddress> {
+        self.keys
+            .map(|keys| RemoteAddress { address: self.start.addr().get() as u64, key: keys.remote })
     }
 
     /// Lets a transfer that holds the region read it with the CPU.

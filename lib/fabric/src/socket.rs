@@ -206,9 +206,9 @@ pub(crate) mod tests {
         let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
         let stream = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         stream.shutdown(std::net::Shutdown::Write).unwrap();
-        let buffers = Buffer::pool_that_lends(2, 1 << 20, 1).unwrap();
-        assert!(buffers[1].loan(1 << 20).is_none() && buffers[0].loan(100).is_none());
-        let (file, start) = buffers[0].loan(1 << 20).unwrap();
+        let buffers = Buffer::pool_for_sendfile(2, 1 << 20, 1).unwrap();
+        assert!(buffers[1].file_range(1 << 20).is_none() && buffers[0].file_range(100).is_none());
+        let (file, start) = buffers[0].file_range(1 << 20).unwrap();
         let error = send_pages(&TcpStream::from_std(stream), file, start..start + 1).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::BrokenPipe);
         assert!(SigSet::thread_get_mask().unwrap().contains(Signal::SIGPIPE));

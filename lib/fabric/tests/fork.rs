@@ -29,7 +29,7 @@ fn a_child_loses_our_sockets_and_buffers_and_nothing_else() {
         std::iter::repeat_with(|| socket::accept(&listener).unwrap()).flatten().next().unwrap();
     let noted = |descriptor| (descriptor, inode(descriptor));
     let next = std::fs::File::open("/dev/null").unwrap().as_raw_fd();
-    let _buffers = Buffer::pool_that_lends(1, 1 << 20, 1).unwrap();
+    let _buffers = Buffer::pool_for_sendfile(1, 1 << 20, 1).unwrap();
     let ours = [listener.as_raw_fd(), dialled.as_raw_fd(), accepted.as_raw_fd(), next].map(noted);
     let others = [foreign.as_raw_fd(), file.as_raw_fd()].map(noted);
     let kept = |&(descriptor, before): &(RawFd, _)| inode(descriptor) == before;

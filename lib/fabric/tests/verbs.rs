@@ -50,7 +50,7 @@ fn gpu_memory_is_reached_by_the_nic_alone_also_when_the_peer_has_only_tcp() {
         let mixed = ends.iter().any(|end| end.0.is_none());
         for (end, channel) in ends.iter().zip(&channels) {
             let expected = (mixed && end.0.is_some()).then_some("the peer has no RDMA port");
-            assert_eq!(channel.setback(), expected);
+            assert_eq!(channel.fallback_reason(), expected);
         }
         for len in [1, 64, 300_000, 5] {
             let make = |side: usize| match ends[side].0 {
@@ -80,7 +80,8 @@ fn a_key_opens_nothing_to_other_domains_and_no_reading_unless_allowed() {
     let [ours, theirs] = rdma_ends(Options::default());
     let stranger = End(Some(Domain::new(theirs.0.as_ref().unwrap().port()).unwrap()));
     let (mut local, mut remote) = (ours.noise(4096, 1), theirs.noise(4096, 2));
-    let (local, place, untouched) = (local.lend(), remote.lend().place().unwrap(), remote.to_vec());
+    let (local, place, untouched) =
+        (local.lend(), remote.lend().remote_address().unwrap(), remote.to_vec());
     assert!(!succeeds([&ours, &stranger], Action::Write(place), local));
     assert!(!succeeds([&ours, &theirs], Action::Read(place), local));
     assert!(remote[..] == untouched);
@@ -129,7 +130,9 @@ mod soft_roce {
         ip("link set p1 mtu 1500");
         let mut channels = try_channels(&ends, 0, false).map(Result::unwrap);
         ip("link set p1 mtu 9000");
-        assert!(channels.iter().all(|end| end.setback().is_some_and(|why| why.contains("MTU"))));
+        assert!(
+            channels.iter().all(|end| end.fallback_reason().is_some_and(|why| why.contains("MTU")))
+        );
         transfer(&mut channels, sent.lend(), received.lend()).unwrap();
         assert!(sent[..] == received[..]);
     }

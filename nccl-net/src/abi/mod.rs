@@ -251,7 +251,7 @@ unsafe fn region(data: *mut u8, len: usize, handle: Opaque) -> Result<Region, Er
     // SAFETY: the caller vouches for both.
     let (part, registered) =
         unsafe { (Region::host(data, len), handle.cast::<Registered>().as_ref()) };
-    registered.map_or(Ok(part), |registered| registered.lend(part))
+    registered.map_or(Ok(part), |registered| registered.subregion(part))
 }
 
 fn length(size: impl TryInto<usize> + Display + Copy) -> Result<usize, Error> {

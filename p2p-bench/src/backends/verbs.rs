@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use sumcast_fabric::Region;
 use sumcast_fabric::verbs::{
-    self, Action, Completion, CompletionQueue, Domain, Place, Port, QueuePair, Registration, Work,
+    self, Action, Completion, CompletionQueue, Domain, Port, QueuePair, Registration,
+    RemoteAddress, Work,
 };
 use sumcast_hardware::Sysfs;
 use sumcast_nccl_abi::settings::{Environment, open_rails};
@@ -34,7 +35,7 @@ pub struct Verbs {
     _registration: Registration,
     buffers: Buffers,
     memory: Region,
-    peers: Place,
+    peers: RemoteAddress,
     max_message: usize,
     side: usize,
     /// Receives posted for the coming or current job.
@@ -73,15 +74,19 @@ pub fn connect(setup: &Setup) -> Result<Verbs> {
             _registration: registration,
             buffers,
             memory,
-            peers: Place::default(),
+            peers: RemoteAddress::default(),
             max_message: port.max_message.max(1),
             side: ranks.side,
             awaited: 0,
             path: port.describe(),
         })
     })?;
-    let offers =
-        ranks.swap((own.pair.endpoint(), own.memory.place(), own.max_message, own.path.clone()))?;
+    let offers = ranks.swap((
+        own.pair.endpoint(),
+        own.memory.remote_address(),
+        own.max_message,
+        own.path.clone(),
+    ))?;
     let (endpoint, place, max_message, _) = &offers[ranks.other_side()];
     own.peers = place.context("the other rank registered no memory")?;
     own.max_message = own.max_message.min(*max_message);

@@ -21,7 +21,7 @@ const BACKLOG_LIMIT: usize = 1 << 20;
 
 /// Why a connection has ended. The text reads after the peer's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hangup {
+pub enum Disconnect {
     #[error("{0}")]
     Closed(String),
     #[error("{0}")]
@@ -104,13 +104,13 @@ impl Connection {
 
     /// Moves the connection on by at most one frame. Never reads past it, so that the stream can be
     /// put to another use after any message.
-    pub fn receive(&mut self) -> Result<Received, Hangup> {
+    pub fn receive(&mut self) -> Result<Received, Disconnect> {
         self.connected = self.connected || socket::is_connected(&self.stream).map_err(closed)?;
         self.flush();
         while self.connected && self.fill().map_err(closed)? {
             let bytes = std::mem::take(&mut self.inbox);
             match std::mem::replace(&mut self.reading, Part::Length) {
-                Part::Preamble => check_preamble(&bytes).map_err(Hangup::Closed)?,
+                Part::Preamble => check_preamble(&bytes).map_err(Disconnect::Closed)?,
                 Part::Length => {
                     let len =
                         bytes.first_chunk().map_or(0, |&len| u32::from_le_bytes(len)) as usize;
@@ -119,7 +119,7 @@ impl Connection {
                     if len > limit {
                         let cause =
                             format!("sent a message of {len} bytes, past the limit of {limit}");
-                        return Err(Hangup::Closed(cause));
+                        return Err(Disconnect::Closed(cause));
                     }
                     self.reading = Part::Body(len);
                 }
@@ -131,8 +131,8 @@ impl Connection {
         Ok(Received::Nothing)
     }
 
-    fn shake_hands(&mut self, step: &[u8]) -> Result<Received, Hangup> {
-        let (reply, outcome) = self.handshake.advance(decode(step).map_err(Hangup::Closed)?);
+    fn shake_hands(&mut self, step: &[u8]) -> Result<Received, Disconnect> {
+        let (reply, outcome) = self.handshake.advance(decode(step).map_err(Disconnect::Closed)?);
         self.outbox.extend(reply.iter().flat_map(|step| frame(&encode(step))));
         if let Outcome::Open { peer_timeout } = outcome {
             self.peer_timeout = Some(peer_timeout);
@@ -141,8 +141,8 @@ impl Connection {
         self.flush();
         match outcome {
             Outcome::Pending | Outcome::Open { .. } => Ok(Received::Progress),
-            Outcome::Denied(cause) => Err(Hangup::Denied(cause)),
-            Outcome::Failed(cause) => Err(Hangup::Closed(cause)),
+            Outcome::Denied(cause) => Err(Disconnect::Denied(cause)),
+            Outcome::Failed(cause) => Err(Disconnect::Closed(cause)),
         }
     }
 
@@ -189,6 +189,6 @@ pub fn frame(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32).to_le_bytes(), body].concat()
 }
 
-fn closed(cause: io::Error) -> Hangup {
-    Hangup::Closed(cause.to_string())
+fn closed(cause: io::Error) -> Disconnect {
+    Disconnect::Closed(cause.to_string())
 }

@@ -1,9 +1,9 @@
 //! Control connections: authenticated, framed messages with heartbeats, on one event loop.
 
 mod connection;
+mod event_loop;
 #[cfg(test)]
 mod fuzz;
-mod switchboard;
 
-pub use connection::Hangup;
-pub use switchboard::{Call, Door, Event, Line, Switchboard};
+pub use connection::Disconnect;
+pub use event_loop::{Call, ConnectionId, Event, EventLoop, Listener};

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Links;
+use super::acceptor::PendingConnections;
 use super::coordination::Coordination;
-use super::doorman::Lobby;
+use super::io_thread::IoThreads;
 use super::joins::Joins;
-use super::kept::Kept;
-use super::lane::Lanes;
-use super::rendezvous::Arrival;
+use super::rendezvous::JoinState;
+use super::replay::ReplayBuffer;
 use super::shared::{Shared, Signal};
-use crate::dial::{Call, Event, Hangup, Line, Switchboard};
+use crate::dial::{Call, ConnectionId, Disconnect, Event, EventLoop};
 use crate::machine::{Action, Member, Pipeline, Route};
 use crate::status::group_id;
 use crate::wire::control::{HostId, Order, Plan, Report};
@@ -20,7 +20,7 @@ use crate::wire::decode;
 use crate::{Error, Host, Wire};
 use sumcast_fabric::sync::Thread;
 
-pub type Board = Switchboard<Role>;
+pub type RankEventLoop = EventLoop<Role>;
 
 /// What a connection of the rank is for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,12 +40,12 @@ pub enum Role {
 
 struct Control {
     shared: Arc<Shared>,
-    lanes: Option<Lanes>,
-    board: Board,
+    io_threads: Option<IoThreads>,
+    event_loop: RankEventLoop,
     member: Member,
     leader: Leader,
     joins: Joins,
-    kept: Option<Arc<Kept>>,
+    replay: Option<Arc<ReplayBuffer>>,
     threads: usize,
     failover: bool,
     wire: Wire,
@@ -61,37 +61,38 @@ struct Control {
 
 enum Leader {
     Here(Box<Coordination>),
-    Remote(Line),
+    Remote(ConnectionId),
 }
 
-pub fn start(arrival: Arrival) -> Result<(Arc<Shared>, Thread), Error> {
+pub fn start(arrival: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
     let joins = Joins::new(&arrival);
-    let Arrival { hello, settings, threads, handles, doorman, worker, .. } = arrival;
-    let (Lobby { mut board, messages }, waker) =
-        doorman.relieve().map_err(|cause| Error::system("wait for peers", &cause))?;
+    let JoinState { hello, settings, threads, handles, acceptor, worker, .. } = arrival;
+    let (PendingConnections { mut event_loop, messages }, waker) =
+        acceptor.relieve().map_err(|cause| Error::system("wait for peers", &cause))?;
     let name = format!("rank {} ({})", hello.rank, hello.host_name);
     let group = group_id(&handles[0].group_key());
     let leader = if hello.rank == 0 {
         let mut coordination = Coordination::new(hello, &settings, handles);
         for (line, message) in messages {
-            coordination.hear(&mut board, line, Role::Caller, &message);
+            coordination.handle_message(&mut event_loop, line, Role::Caller, &message);
         }
         Leader::Here(Box::new(coordination))
     } else {
         let call = Call::to_rank(&handles[0], settings.peer_timeout);
-        let line = board.dial(call, Role::Coordinator(handles[0].address), &Report::Hello(hello));
-        board.keep_alive(line);
+        let line =
+            event_loop.dial(call, Role::Coordinator(handles[0].address), &Report::Hello(hello));
+        event_loop.keep_alive(line);
         Leader::Remote(line)
     };
     let shared = Arc::new(Shared::new(settings.wire, waker));
     let control = Control {
         shared: Arc::clone(&shared),
-        lanes: None,
-        board,
+        io_threads: None,
+        event_loop,
         member: Member::default(),
         leader,
         joins,
-        kept: None,
+        replay: None,
         threads,
         failover: settings.failover,
         wire: settings.wire,
@@ -108,7 +109,7 @@ pub fn start(arrival: Arrival) -> Result<(Arc<Shared>, Thread), Error> {
 impl Control {
     fn run(mut self) {
         if let Err(error) = self.serve() {
-            self.lanes = None;
+            self.io_threads = None;
             self.shared.fail(error);
         }
     }
@@ -118,7 +119,7 @@ impl Control {
             let signals = std::mem::take(&mut self.shared.lock().signals);
             signals.into_iter().for_each(|signal| self.take_signal(signal));
             if let Leader::Here(coordination) = &mut self.leader {
-                coordination.keep_time(&mut self.board, &self.shared)?;
+                coordination.run_timers(&mut self.event_loop, &self.shared)?;
             }
             self.with_pipeline(|member, pipeline| member.review(pipeline));
             if self.settle()? {
@@ -129,12 +130,12 @@ impl Control {
                 Leader::Remote(_) => None,
             };
             match self
-                .board
+                .event_loop
                 .next(deadline)
                 .map_err(|cause| Error::system("wait for peers", &cause))?
             {
-                Event::Message(line, role, message) => self.hear(line, role, &message),
-                Event::Hangup(_, role, hangup) => self.hung_up(role, hangup),
+                Event::Message(line, role, message) => self.handle_message(line, role, &message),
+                Event::Disconnect(_, role, disconnect) => self.disconnected(role, disconnect),
                 Event::Idle => {}
             }
             // Before any signal, which could otherwise be about links that this event has ended.
@@ -149,14 +150,18 @@ impl Control {
         loop {
             match self.member.next_action() {
                 Some(Action::Report(report)) => match &mut self.leader {
-                    Leader::Here(coordination) => coordination.coordinator.hear(0, report),
-                    Leader::Remote(line) => self.board.send(*line, &report),
+                    Leader::Here(coordination) => {
+                        coordination.coordinator.handle_message(0, report)
+                    }
+                    Leader::Remote(line) => self.event_loop.send(*line, &report),
                 },
-                Some(Action::Probe(host, peer)) => self.joins.probe(&mut self.board, host, &peer),
+                Some(Action::Probe(host, peer)) => {
+                    self.joins.probe(&mut self.event_loop, host, &peer)
+                }
                 Some(Action::Join(plan)) => self.join(&plan),
-                Some(Action::Link(plan, routes)) => match self.start_lanes(&plan, routes) {
+                Some(Action::Link(plan, routes)) => match self.start_io_threads(&plan, routes) {
                     Ok(()) => self.member.linked(),
-                    Err(cause) => self.fail(Error::system("start its lanes", &cause)),
+                    Err(cause) => self.fail(Error::system("start its I/O threads", &cause)),
                 },
                 Some(Action::Started) => {
                     let mut state = self.shared.lock();
@@ -164,13 +169,13 @@ impl Control {
                     self.shared.notify(&state);
                 }
                 Some(Action::Fail(cause)) => {
-                    // The others hear of it before they see this rank's connections close.
+                    // The others handle_message of it before they see this rank's connections close.
                     while self.next_order().is_some() {}
                     return Err(self.own_fault.take().unwrap_or_else(|| Error::remote(cause)));
                 }
                 Some(Action::Release) => return Ok(true),
                 None => match self.next_order() {
-                    Some(order) => self.obey(order),
+                    Some(order) => self.handle_order(order),
                     None => return Ok(false),
                 },
             }
@@ -179,19 +184,19 @@ impl Control {
 
     fn next_order(&mut self) -> Option<Order> {
         let Leader::Here(coordination) = &mut self.leader else { return None };
-        coordination.broadcast(&mut self.board)
+        coordination.broadcast(&mut self.event_loop)
     }
 
-    fn hear(&mut self, line: Line, role: Role, message: &[u8]) {
+    fn handle_message(&mut self, line: ConnectionId, role: Role, message: &[u8]) {
         let outcome = match (role, &mut self.leader) {
             (Role::Caller | Role::Rank(_), Leader::Here(coordination)) => {
-                return coordination.hear(&mut self.board, line, role, message);
+                return coordination.handle_message(&mut self.event_loop, line, role, message);
             }
             // Rank 0 is asking whether this rank lives.
-            (Role::Caller, Leader::Remote(_)) => return self.board.keep_alive(line),
-            (Role::Coordinator(_), _) => decode(message).map(|order| self.obey(order)),
-            _ => self.joins.hear(
-                &mut self.board,
+            (Role::Caller, Leader::Remote(_)) => return self.event_loop.keep_alive(line),
+            (Role::Coordinator(_), _) => decode(message).map(|order| self.handle_order(order)),
+            _ => self.joins.handle_message(
+                &mut self.event_loop,
                 &mut self.member,
                 &self.shared,
                 line,
@@ -200,17 +205,17 @@ impl Control {
             ),
         };
         if let Err(cause) = outcome {
-            self.board.hang_up(line);
-            self.hung_up(role, Hangup::Closed(cause));
+            self.event_loop.close(line);
+            self.disconnected(role, Disconnect::Closed(cause));
         }
     }
 
-    fn hung_up(&mut self, role: Role, hangup: Hangup) {
-        let (silent, cause) = (matches!(hangup, Hangup::Silent(_)), hangup.to_string());
+    fn disconnected(&mut self, role: Role, disconnect: Disconnect) {
+        let (silent, cause) = (matches!(disconnect, Disconnect::Silent(_)), disconnect.to_string());
         match role {
             Role::Caller => {}
             Role::Coordinator(_) | Role::Session(_) | Role::Attach(..)
-                if matches!(hangup, Hangup::Exhausted(_)) =>
+                if matches!(disconnect, Disconnect::Exhausted(_)) =>
             {
                 let cause = io::Error::other(format!(
                     "{cause}; worker shards need 5 descriptors per rank, see `ulimit -n`"
@@ -219,14 +224,14 @@ impl Control {
             }
             Role::Rank(_) | Role::Absent(_) => {
                 if let Leader::Here(coordination) = &mut self.leader {
-                    coordination.hung_up(role, &hangup);
+                    coordination.disconnected(role, &disconnect);
                 }
             }
             Role::Coordinator(address) if silent => {
-                self.obey(Order::Fail { cause: format!("rank 0 ({address}) {cause}") });
+                self.handle_order(Order::Fail { cause: format!("rank 0 ({address}) {cause}") });
             }
             Role::Coordinator(address) => {
-                self.obey(Order::Gone {
+                self.handle_order(Order::Gone {
                     cause: format!("rank 0 ({address}) has left the group: {cause}"),
                 });
             }
@@ -271,8 +276,8 @@ impl Control {
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        self.with_pipeline(|member, pipeline| member.obey(order, pipeline));
+    fn handle_order(&mut self, order: Order) {
+        self.with_pipeline(|member, pipeline| member.handle_order(order, pipeline));
     }
 
     fn fail(&mut self, error: Error) {
@@ -289,42 +294,42 @@ impl Control {
     }
 
     fn join(&mut self, plan: &Plan) {
-        self.lanes = None;
+        self.io_threads = None;
         if !plan.losses.is_empty() {
             tracing::warn!(
                 "group {}: going on without {}; now using {plan}",
                 self.group,
                 plan.losses.join("; ")
             );
-        } else if self.kept.is_some() {
+        } else if self.replay.is_some() {
             tracing::info!("group {}: now using {plan}", self.group);
         }
-        self.joins.begin(&mut self.board, plan);
+        self.joins.begin(&mut self.event_loop, plan);
     }
 
-    fn start_lanes(&mut self, plan: &Plan, routes: Vec<Route>) -> io::Result<()> {
+    fn start_io_threads(&mut self, plan: &Plan, routes: Vec<Route>) -> io::Result<()> {
         let count = self.threads.min(routes.len()).max(1);
         let restarted =
             self.shared.lock().pipeline.restart(plan.geometry, plan.resume, &routes, count);
         restarted.map_err(io::Error::other)?;
-        let kept = match &mut self.kept {
-            Some(kept) => kept,
-            none => none.insert(Arc::new(Kept::new(
+        let replay = match &mut self.replay {
+            Some(replay) => replay,
+            none => none.insert(Arc::new(ReplayBuffer::new(
                 plan.geometry,
                 self.failover,
                 self.joins.domain.clone(),
             )?)),
         };
-        if let setbacks @ [_, ..] = &self.joins.setbacks()[..] {
-            let list = crate::machine::list(setbacks.to_vec(), "; ");
+        if let fallback_reasons @ [_, ..] = &self.joins.fallback_reasons()[..] {
+            let list = crate::machine::list(fallback_reasons.to_vec(), "; ");
             tracing::warn!("group {}: using TCP in place of RDMA to {list}", self.group);
         }
         let links = self.joins.take_links(plan);
         let rdma = links.iter().filter(|link| link.is_verbs()).count();
         self.shared.lock().links =
-            Links { rdma, tcp: links.len() - rdma, lanes: count, geometry: plan.geometry };
+            Links { rdma, tcp: links.len() - rdma, io_threads: count, geometry: plan.geometry };
         let links = links.into_iter().zip(routes).collect();
-        self.lanes = Some(Lanes::start(&self.shared, kept, links, count)?);
+        self.io_threads = Some(IoThreads::start(&self.shared, replay, links, count)?);
 
         let wire = if self.wire == Wire::Bf16 { "bf16" } else { "exact" };
         self.description = format!("group {}, {plan}, {wire} wire", self.group);
@@ -335,7 +340,7 @@ impl Control {
 impl Drop for Control {
     /// However the thread ends, a panic included, callers stop waiting and get their memory back.
     fn drop(&mut self) {
-        self.lanes = None;
+        self.io_threads = None;
         self.shared.fail(Error::usage("the group's control thread has ended"));
     }
 }

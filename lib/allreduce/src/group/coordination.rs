@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::control::{Board, Role};
+use super::control::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
-use crate::dial::{Call, Hangup, Line};
+use crate::dial::{Call, ConnectionId, Disconnect};
 use crate::machine::{Coordinator, Policy};
 use crate::wire::control::{Hello, Order, Report};
 use crate::wire::decode;
@@ -22,7 +22,7 @@ const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Coordination {
     pub coordinator: Coordinator,
-    lines: Vec<Option<Line>>,
+    lines: Vec<Option<ConnectionId>>,
     servers: Vec<ServerName>,
     /// Rank 0 says hello only once it knows the servers, which holds back the first plan.
     hello: Option<Hello>,
@@ -30,8 +30,8 @@ pub struct Coordination {
     /// Every rank's handle, until the absent ones have been called.
     handles: Vec<Handle>,
     /// Those calls, by rank.
-    absent: BTreeMap<usize, Line>,
-    roll_call: Instant,
+    absent: BTreeMap<usize, ConnectionId>,
+    next_liveness_check: Instant,
     pub next_tick: Instant,
     next_lookup: Option<Instant>,
     lookup: Option<Thread>,
@@ -51,7 +51,7 @@ impl Coordination {
             peer_timeout: settings.peer_timeout,
             handles,
             absent: BTreeMap::new(),
-            roll_call: now + TICK,
+            next_liveness_check: now + TICK,
             next_tick: now,
             next_lookup: Some(now),
             lookup: None,
@@ -59,37 +59,43 @@ impl Coordination {
     }
 
     /// Sends the next order to the other ranks, and returns it for this one.
-    pub fn broadcast(&mut self, board: &mut Board) -> Option<Order> {
+    pub fn broadcast(&mut self, event_loop: &mut RankEventLoop) -> Option<Order> {
         let order = self.coordinator.next_order()?;
-        self.lines.iter().flatten().for_each(|&line| board.send(line, &order));
+        self.lines.iter().flatten().for_each(|&line| event_loop.send(line, &order));
         Some(order)
     }
 
-    pub fn hear(&mut self, board: &mut Board, line: Line, role: Role, message: &[u8]) {
+    pub fn handle_message(
+        &mut self,
+        event_loop: &mut RankEventLoop,
+        line: ConnectionId,
+        role: Role,
+        message: &[u8],
+    ) {
         match (role, decode(message)) {
-            (Role::Rank(rank), Ok(report)) => self.coordinator.hear(rank, report),
+            (Role::Rank(rank), Ok(report)) => self.coordinator.handle_message(rank, report),
             (Role::Rank(rank), Err(cause)) => self.coordinator.silent(rank, &cause),
             (_, Ok(Report::Hello(hello)))
                 if hello.rank > 0 && self.lines.get(hello.rank as usize) == Some(&None) =>
             {
                 let rank = hello.rank as usize;
                 self.lines[rank] = Some(line);
-                self.absent.remove(&rank).into_iter().for_each(|call| board.hang_up(call));
-                board.set_role(line, Role::Rank(rank));
-                board.keep_alive(line);
-                self.coordinator.hear(rank, Report::Hello(hello));
+                self.absent.remove(&rank).into_iter().for_each(|call| event_loop.close(call));
+                event_loop.set_role(line, Role::Rank(rank));
+                event_loop.keep_alive(line);
+                self.coordinator.handle_message(rank, Report::Hello(hello));
             }
-            _ => board.hang_up(line),
+            _ => event_loop.close(line),
         }
     }
 
-    pub fn hung_up(&mut self, role: Role, hangup: &Hangup) {
-        match (role, hangup) {
-            (Role::Rank(rank), Hangup::Silent(cause)) => self.coordinator.silent(rank, cause),
-            (Role::Rank(rank), _) => self.coordinator.gone(rank, &hangup.to_string()),
+    pub fn disconnected(&mut self, role: Role, disconnect: &Disconnect) {
+        match (role, disconnect) {
+            (Role::Rank(rank), Disconnect::Silent(cause)) => self.coordinator.silent(rank, cause),
+            (Role::Rank(rank), _) => self.coordinator.gone(rank, &disconnect.to_string()),
             (Role::Absent(rank), _) => {
                 let cause = format!(
-                    "never connected ({hangup}): it has ended, or cannot reach rank 0 over NCCL_SOCKET_IFNAME"
+                    "never connected ({disconnect}): it has ended, or cannot reach rank 0 over NCCL_SOCKET_IFNAME"
                 );
                 self.coordinator.silent(rank, &cause);
             }
@@ -97,24 +103,28 @@ impl Coordination {
         }
     }
 
-    pub fn keep_time(&mut self, board: &mut Board, shared: &Arc<Shared>) -> Result<(), Error> {
+    pub fn run_timers(
+        &mut self,
+        event_loop: &mut RankEventLoop,
+        shared: &Arc<Shared>,
+    ) -> Result<(), Error> {
         let now = Instant::now();
         if now < self.next_tick {
             return Ok(());
         }
         self.next_tick = now + TICK;
         self.coordinator.tick();
-        if now >= self.roll_call {
+        if now >= self.next_liveness_check {
             let handles = std::mem::take(&mut self.handles);
             for (rank, handle) in
                 handles.iter().enumerate().skip(1).filter(|&(rank, _)| self.lines[rank].is_none())
             {
-                let line = board.dial(
+                let line = event_loop.dial(
                     Call::to_rank(handle, self.peer_timeout),
                     Role::Absent(rank),
                     &"present?",
                 );
-                board.keep_alive(line);
+                event_loop.keep_alive(line);
                 self.absent.insert(rank, line);
             }
         }
@@ -141,7 +151,7 @@ impl Coordination {
                 "SUMCAST_SERVERS stands for {count} servers, past the limit of {MAX_SERVERS}"
             ));
         }
-        self.coordinator.hear(0, Report::Hello(hello));
+        self.coordinator.handle_message(0, Report::Hello(hello));
     }
 }
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use sumcast_fabric::verbs::{Carrier, Domain, Side, Terms, Upgrade};
 
-use super::control::{Board, Role};
-use super::rendezvous::Arrival;
+use super::control::{RankEventLoop, Role};
+use super::rendezvous::JoinState;
 use super::shared::{Shared, Signal};
 use crate::Token;
-use crate::dial::{Call, Line};
+use crate::dial::{Call, ConnectionId};
 use crate::machine::Member;
 use crate::wire::control::{HostId, Peer, Placement, Plan};
 use crate::wire::session::{GroupKey, Join, Ports, Reply, Request, Shape};
@@ -33,10 +33,10 @@ pub struct Joins {
     ports: Ports,
     pub domain: Option<Domain>,
     /// They outlast plans, so a host sees a group stay while its shards are replaced.
-    sessions: BTreeMap<HostId, Line>,
+    sessions: BTreeMap<HostId, ConnectionId>,
     epoch: u64,
     hosts: BTreeMap<HostId, Joining>,
-    attaching: Vec<Line>,
+    attaching: Vec<ConnectionId>,
     upgrades: Vec<Upgrade>,
     /// The hosts that an earlier plan reached over RDMA.
     had_rdma: BTreeSet<HostId>,
@@ -54,13 +54,13 @@ impl Joining {
         self.links.values().all(Carrier::is_verbs)
     }
 
-    fn setback(&self) -> Option<&str> {
-        self.links.values().find_map(Carrier::setback)
+    fn fallback_reason(&self) -> Option<&str> {
+        self.links.values().find_map(Carrier::fallback_reason)
     }
 }
 
 impl Joins {
-    pub fn new(arrival: &Arrival) -> Self {
+    pub fn new(arrival: &JoinState) -> Self {
         Self {
             group: arrival.handles[0].group_key(),
             rank: arrival.hello.rank,
@@ -80,13 +80,13 @@ impl Joins {
         }
     }
 
-    pub fn probe(&self, board: &mut Board, host: HostId, peer: &Peer) {
-        board.dial(self.call(peer), Role::Probe(host), &Request::Probe(self.ports.clone()));
+    pub fn probe(&self, event_loop: &mut RankEventLoop, host: HostId, peer: &Peer) {
+        event_loop.dial(self.call(peer), Role::Probe(host), &Request::Probe(self.ports.clone()));
     }
 
     /// Gives up the last plan, and asks every host of this one for its shards.
-    pub fn begin(&mut self, board: &mut Board, plan: &Plan) {
-        self.attaching.drain(..).for_each(|line| board.hang_up(line));
+    pub fn begin(&mut self, event_loop: &mut RankEventLoop, plan: &Plan) {
+        self.attaching.drain(..).for_each(|line| event_loop.close(line));
         self.upgrades.clear();
         self.epoch = plan.epoch;
         let joining = |placement: &Placement| {
@@ -97,7 +97,7 @@ impl Joins {
         };
         self.hosts = plan.placements.iter().map(joining).collect();
         let unused = self.sessions.extract_if(.., |host, _| !self.hosts.contains_key(host));
-        unused.for_each(|(_, line)| board.hang_up(line));
+        unused.for_each(|(_, line)| event_loop.close(line));
 
         for &Placement { host, ref peer, shards, slots, .. } in &plan.placements {
             let slice_bytes = plan.geometry.slice_bytes;
@@ -110,37 +110,38 @@ impl Joins {
                 ports: self.ports.clone(),
             });
             if let Some(&session) = self.sessions.get(&host) {
-                board.send(session, &request);
+                event_loop.send(session, &request);
             } else {
-                let session = board.dial(self.call(peer), Role::Session(host), &request);
-                board.keep_alive(session);
+                let session = event_loop.dial(self.call(peer), Role::Session(host), &request);
+                event_loop.keep_alive(session);
                 self.sessions.insert(host, session);
             }
         }
     }
 
     /// Takes a host's message on any line. An error is why the host cannot be used.
-    pub fn hear(
+    pub fn handle_message(
         &mut self,
-        board: &mut Board,
+        event_loop: &mut RankEventLoop,
         member: &mut Member,
         shared: &Arc<Shared>,
-        line: Line,
+        line: ConnectionId,
         role: Role,
         message: &[u8],
     ) -> Result<(), String> {
         match (role, decode(message)?) {
             (Role::Probe(host), Reply::Info(info)) => {
-                board.hang_up(line);
+                event_loop.close(line);
                 member.probed(host, Ok(info));
             }
             (Role::Session(host), Reply::Draining) => member.host_draining(host),
             (Role::Session(_), Reply::Joined { epoch, .. }) if epoch != self.epoch => {}
             (Role::Session(host), Reply::Joined { slots, .. }) => {
-                self.attach(board, host, slots.map_err(|cause| printable(&cause))?)?;
+                self.attach(event_loop, host, slots.map_err(|cause| printable(&cause))?)?;
             }
             (Role::Attach(host, shard), Reply::Attached(upgrade)) => {
-                let (stream, patience) = board.detach(line).map_err(|cause| cause.to_string())?;
+                let (stream, patience) =
+                    event_loop.detach(line).map_err(|cause| cause.to_string())?;
                 match (upgrade, self.domain.clone()) {
                     (Ok(()), Some(domain)) => {
                         let started = self.upgrade(shared, (host, shard), stream, patience, domain);
@@ -171,7 +172,7 @@ impl Joins {
             return Ok(());
         };
         let carrier = outcome.map_err(|cause| cause.to_string())?;
-        if let Some(cause) = carrier.setback().filter(|_| self.ports.required) {
+        if let Some(cause) = carrier.fallback_reason().filter(|_| self.ports.required) {
             return Err(format!("SUMCAST_TRANSPORT=verbs, but {cause}"));
         }
         joining.links.insert(shard, carrier);
@@ -188,7 +189,8 @@ impl Joins {
             |each: &Joining| each.placement.peer.worker != Some(self.rank) && each.is_over_rdma();
         let has_better = self.hosts.values().any(is_fine);
         for (&host, joining) in &self.hosts {
-            match joining.setback().filter(|_| has_better && self.had_rdma.contains(&host)) {
+            match joining.fallback_reason().filter(|_| has_better && self.had_rdma.contains(&host))
+            {
                 Some(cause) => member.host_lost(host, format!("it has lost its RDMA: {cause}")),
                 None => member.joined(host, joining.slots),
             }
@@ -196,10 +198,10 @@ impl Joins {
     }
 
     /// The hosts that this rank reaches over TCP although it has an RDMA port, and why.
-    pub fn setbacks(&self) -> Vec<String> {
-        let setback =
-            |each: &Joining| Some(format!("{}: {}", each.placement.peer, each.setback()?));
-        self.hosts.values().filter_map(setback).collect()
+    pub fn fallback_reasons(&self) -> Vec<String> {
+        let fallback_reason =
+            |each: &Joining| Some(format!("{}: {}", each.placement.peer, each.fallback_reason()?));
+        self.hosts.values().filter_map(fallback_reason).collect()
     }
 
     pub fn session_ended(&mut self, host: HostId) {
@@ -216,7 +218,12 @@ impl Joins {
         hosts.flat_map(|joining| joining.links.into_values()).collect()
     }
 
-    fn attach(&mut self, board: &mut Board, host: HostId, slots: u32) -> Result<(), String> {
+    fn attach(
+        &mut self,
+        event_loop: &mut RankEventLoop,
+        host: HostId,
+        slots: u32,
+    ) -> Result<(), String> {
         let joining = self.hosts.get_mut(&host).filter(|joining| joining.slots == 0 && slots > 0);
         let joining = joining.ok_or("it granted no slots, or granted them twice")?;
         joining.slots = slots.min(joining.placement.slots);
@@ -224,7 +231,11 @@ impl Joins {
         for shard in 0..shards {
             let request =
                 Request::Attach { group: self.group, epoch: self.epoch, rank: self.rank, shard };
-            self.attaching.push(board.dial(self.call(&peer), Role::Attach(host, shard), &request));
+            self.attaching.push(event_loop.dial(
+                self.call(&peer),
+                Role::Attach(host, shard),
+                &request,
+            ));
         }
         Ok(())
     }

@@ -1,16 +1,16 @@
 //! A rank: the caller's side of a group.
 //!
-//! One thread runs the control protocol and the heartbeats, and lanes move the data. They share
+//! One thread runs the control protocol and the heartbeats, and I/O threads move the data. They share
 //! the pipeline under a lock that nobody holds across I/O.
 
+mod acceptor;
 mod borrowed;
 mod control;
 mod coordination;
-mod doorman;
+mod io_thread;
 mod joins;
-mod kept;
-mod lane;
 mod rendezvous;
+mod replay;
 mod shared;
 
 use std::sync::Arc;
@@ -54,7 +54,7 @@ pub struct Links {
     pub rdma: usize,
     pub tcp: usize,
     /// The threads that move them.
-    pub lanes: usize,
+    pub io_threads: usize,
     pub geometry: Geometry,
 }
 
@@ -147,7 +147,7 @@ impl Group {
     pub fn release(&self, region: Region) {
         if self.shared.lock().uses(region) {
             self.shared.signal(Signal::Cancel);
-            // A failure is published only after the lanes have stopped, so either outcome will do.
+            // A failure is published only after the I/O threads have stopped, so either outcome will do.
             let _ = self.shared.wait_until(|state| !state.uses(region));
         }
     }

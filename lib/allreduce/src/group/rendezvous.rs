@@ -7,8 +7,8 @@ use std::num::NonZero;
 use sumcast_fabric::socket;
 use sumcast_fabric::verbs::{Domain, Rail, Rails};
 
-use super::doorman::Doorman;
-use crate::dial::Door;
+use super::acceptor::Acceptor;
+use crate::dial::Listener;
 use crate::plan::{MAX_STREAMS, RDMA_GAIN, THREAD_RATE};
 use crate::wire::control::Hello;
 use crate::wire::handle::Handle;
@@ -25,7 +25,7 @@ const REPORT_LIMIT: usize = 4 << 20;
 /// A rank that has not connected yet. It holds a socket, and a thread that answers it.
 #[derive(Debug)]
 pub struct Rendezvous {
-    doorman: Doorman,
+    acceptor: Acceptor,
     handle: Handle,
     link_rate: Option<u64>,
     /// Or why there is none.
@@ -34,7 +34,7 @@ pub struct Rendezvous {
 
 /// All that the control thread starts with.
 #[derive(Debug)]
-pub struct Arrival {
+pub struct JoinState {
     pub hello: Hello,
     /// The defaults, if the hello says why the rank's own cannot be used.
     pub settings: Settings,
@@ -43,7 +43,7 @@ pub struct Arrival {
     pub domain: Option<Domain>,
     /// Every rank's. There is at least one.
     pub handles: Vec<Handle>,
-    pub doorman: Doorman,
+    pub acceptor: Acceptor,
     pub worker: Option<Host>,
 }
 
@@ -52,9 +52,10 @@ impl Rendezvous {
     pub fn listen(ip: IpAddr, link_rate: Option<u64>) -> io::Result<Self> {
         let listener = socket::listen(SocketAddr::new(ip, 0))?;
         let handle = Handle { address: listener.local_addr()?, secret: random()? };
-        let door = Door { listener, token: Some(handle.token()), frame_limit: REPORT_LIMIT };
+        let listener =
+            Listener { listener, token: Some(handle.token()), frame_limit: REPORT_LIMIT };
         let rail = Err("this rank was given no RDMA port".to_owned());
-        Ok(Self { doorman: Doorman::start(door)?, handle, link_rate, rail })
+        Ok(Self { acceptor: Acceptor::start(listener)?, handle, link_rate, rail })
     }
 
     /// Gives the rank an RDMA port, or the reason why it has none.
@@ -73,7 +74,7 @@ impl Rendezvous {
         handles: &[[u8; HANDLE_LEN]],
         rank: usize,
         settings: Result<Settings, String>,
-    ) -> Result<Arrival, Error> {
+    ) -> Result<JoinState, Error> {
         let handles = decode_all(handles, rank)?;
         let (mut settings, mut objection) = match settings {
             Ok(settings) => (settings, None),
@@ -123,14 +124,14 @@ impl Rendezvous {
             settings: objection.map_or_else(|| Ok(settings.shared()), Err),
             worker: worker.as_ref().map(|host| (host.local_addr(), threads as u32)),
         };
-        Ok(Arrival {
+        Ok(JoinState {
             hello,
             settings,
             threads,
             ports,
             domain,
             handles,
-            doorman: self.doorman,
+            acceptor: self.acceptor,
             worker,
         })
     }

@@ -1,4 +1,4 @@
-//! What a rank's caller, control thread and lanes have in common.
+//! What a rank's caller, control thread and I/O threads have in common.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -14,7 +14,7 @@ use crate::wire::control::HostId;
 use crate::{Error, MAX_IN_FLIGHT, Wire};
 use sumcast_fabric::sync::{lock, wake};
 
-/// Word for the control thread.
+/// A message to the control thread.
 #[derive(Debug)]
 pub enum Signal {
     ShardEnded(usize, Notice),
@@ -48,8 +48,8 @@ pub struct State {
     pub pipeline: Pipeline,
     /// Input and output of each operation in flight, at its number modulo the limit.
     regions: [(Region, Region); MAX_IN_FLIGHT],
-    /// Empty while the lanes are to stop.
-    pub lanes: Vec<Sleeper>,
+    /// Empty while the I/O threads are to stop.
+    pub io_threads: Vec<IoWaker>,
     pub signals: Vec<Signal>,
     /// Whether the control thread wants to see every change to the pipeline.
     pub watched: bool,
@@ -60,9 +60,9 @@ pub struct State {
     waiters: usize,
 }
 
-/// A lane, as those who give it work see it.
+/// Wakes an I/O thread when there is work for it.
 #[derive(Debug)]
-pub struct Sleeper {
+pub struct IoWaker {
     pub waker: Waker,
     pub asleep: bool,
 }
@@ -72,7 +72,7 @@ impl Shared {
         let state = State {
             pipeline: Pipeline::new(wire),
             regions: [(Region::EMPTY, Region::EMPTY); MAX_IN_FLIGHT],
-            lanes: Vec::new(),
+            io_threads: Vec::new(),
             signals: Vec::new(),
             watched: false,
             description: None,
@@ -107,8 +107,8 @@ impl Shared {
 
     /// Tells whoever has to know about a change to the pipeline.
     pub fn announce(&self, state: &mut State) {
-        for (lane, sleeper) in state.lanes.iter_mut().enumerate() {
-            if sleeper.asleep && state.pipeline.has_queued(lane) {
+        for (io_thread, sleeper) in state.io_threads.iter_mut().enumerate() {
+            if sleeper.asleep && state.pipeline.has_queued(io_thread) {
                 sleeper.asleep = false;
                 wake(&sleeper.waker);
             }
@@ -135,7 +135,7 @@ impl Shared {
         wake(&self.control);
     }
 
-    /// Fails every operation that has not completed. The lanes must have stopped.
+    /// Fails every operation that has not completed. The I/O threads must have stopped.
     pub fn fail(&self, error: Error) {
         self.failure.get_or_init(|| error);
         self.notify(&self.lock());

@@ -6,9 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// How long slices are left while a rank is late. A link that stayed full for a peer timeout would
-/// count as broken.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long slices stay unread while a rank is late. Heartbeats wait behind them.
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Backlog {
@@ -45,7 +44,7 @@ impl Backlog {
     pub fn is_stale(&mut self, reduced: u64, now: Duration) -> bool {
         self.progress.take_if(|(seen, _)| *seen != reduced);
         let (_, since) = *self.progress.get_or_insert((reduced, now));
-        now.saturating_sub(since) >= PATIENCE
+        now.saturating_sub(since) >= MAX_WAIT
     }
 }
 
@@ -59,7 +58,7 @@ mod tests {
         [2, 0, 2].into_iter().for_each(|rank| backlog.push(rank));
         assert_eq!([backlog.pop(), backlog.pop(), backlog.pop()], [Some(2), Some(0), None]);
         let seen = [(0, 1), (1, 2), (1, 3), (2, 4)];
-        let stale = seen.map(|(reduced, time)| backlog.is_stale(reduced, PATIENCE * time));
+        let stale = seen.map(|(reduced, time)| backlog.is_stale(reduced, MAX_WAIT * time));
         assert_eq!(stale, [false, false, true, false]);
     }
 }

@@ -13,10 +13,10 @@ use sumcast_units::{count, format_size};
 
 use super::HostConfig;
 use super::meter::{Meter, Reading};
-use super::pool::{Pool, StationId};
-use super::rdma::{Candidate, Facing, Pinning, Rdma, Upgrades, port_for};
+use super::rdma::{Candidate, Facing, Rdma, RegisteredMemory, Upgrades, port_for};
+use super::threads::{ShardId, ShardThreads};
 use crate::MAX_RANKS;
-use crate::dial::{Hangup, Line};
+use crate::dial::{ConnectionId, Disconnect};
 use crate::machine::ShardSpec;
 use crate::plan::{Geometry, MAX_STREAMS, MIN_SLOTS};
 use crate::status::{GroupStatus, RankStatus, Status, Totals, TraceSpan, group_id};
@@ -31,7 +31,7 @@ const NOTICEABLE_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Groups {
-    pub pool: Pool,
+    pub threads: ShardThreads,
     pub draining: bool,
     /// Without the traffic of the shards that are open.
     pub totals: Totals,
@@ -49,29 +49,29 @@ pub struct Groups {
 #[derive(Debug)]
 struct Group {
     admitted: Duration,
-    seats: Vec<Seat>,
-    tenancy: Tenancy,
+    sessions: Vec<RankSession>,
+    allocation: Allocation,
     /// Bytes each way under earlier plans.
     earlier_bytes: u64,
 }
 
 /// A group's shards under one plan.
 #[derive(Debug)]
-struct Tenancy {
+struct Allocation {
     epoch: u64,
     shape: Shape,
     slots: u32,
     memory: u64,
-    stations: Vec<StationId>,
-    /// One for each station.
-    pinnings: Vec<Arc<Pinning>>,
+    drivers: Vec<ShardId>,
+    /// One for each driver.
+    registered: Vec<Arc<RegisteredMemory>>,
     /// Made for the first RDMA link.
     upgrades: Option<Upgrades>,
     meter: Meter,
 }
 
 /// Where a rank's link to a shard belongs.
-pub struct Berth {
+pub struct LinkTarget {
     group: GroupKey,
     rank: u32,
     shard: u32,
@@ -80,9 +80,9 @@ pub struct Berth {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Seat {
+struct RankSession {
     /// The rank's session, and the last plan that it joined.
-    session: Option<(Line, u64)>,
+    session: Option<(ConnectionId, u64)>,
     host_name: String,
     address: Option<SocketAddr>,
     facing: Option<Facing>,
@@ -91,7 +91,11 @@ struct Seat {
 impl Groups {
     pub fn new(config: &HostConfig) -> io::Result<Self> {
         Ok(Self {
-            pool: Pool::start(config.threads, config.trace_capacity, &config.rdma.nodes())?,
+            threads: ShardThreads::start(
+                config.threads,
+                config.trace_capacity,
+                &config.rdma.nodes(),
+            )?,
             draining: false,
             totals: Totals::default(),
             groups: BTreeMap::new(),
@@ -110,12 +114,12 @@ impl Groups {
     pub fn join(
         &mut self,
         join: &Join,
-        line: Line,
+        line: ConnectionId,
         address: Option<SocketAddr>,
     ) -> Result<u32, String> {
         let facing = check_limits(join).and_then(|()| self.rdma.face(&join.ports));
         let admitted = facing.and_then(|facing| match self.groups.get(&join.group) {
-            Some(group) if group.tenancy.epoch >= join.epoch => Ok(facing),
+            Some(group) if group.allocation.epoch >= join.epoch => Ok(facing),
             None if self.draining => Err(SHUTTING_DOWN.to_owned()),
             _ => self.admit(join, &facing).map(|()| facing),
         });
@@ -127,79 +131,93 @@ impl Groups {
         }
         let facing = Some(admitted?);
         let group =
-            self.groups.get_mut(&join.group).filter(|group| group.tenancy.epoch == join.epoch);
-        let Group { seats, tenancy, .. } = group.ok_or("the group has moved on to a newer plan")?;
-        if tenancy.shape != join.shape {
+            self.groups.get_mut(&join.group).filter(|group| group.allocation.epoch == join.epoch);
+        let Group { sessions, allocation, .. } =
+            group.ok_or("the group has moved on to a newer plan")?;
+        if allocation.shape != join.shape {
             return Err("the ranks ask for different shards".to_owned());
         }
-        let seat = &mut seats[join.rank as usize];
-        if seat.session.is_some_and(|(_, epoch)| epoch == join.epoch) {
+        let rank_session = &mut sessions[join.rank as usize];
+        if rank_session.session.is_some_and(|(_, epoch)| epoch == join.epoch) {
             return Err(format!("rank {} has joined already", join.rank));
         }
-        *seat = Seat {
+        *rank_session = RankSession {
             session: Some((line, join.epoch)),
             host_name: printable(&join.host_name),
             address,
             facing,
         };
-        Ok(tenancy.slots)
+        Ok(allocation.slots)
     }
 
     /// The shard that a seated rank asks to be linked to.
-    pub fn berth(
+    pub fn link_target(
         &self,
         key: &GroupKey,
         epoch: u64,
         rank: u32,
         shard: u32,
-    ) -> Result<Berth, String> {
+    ) -> Result<LinkTarget, String> {
         let find = || {
-            let group = self.groups.get(key).filter(|group| group.tenancy.epoch == epoch)?;
-            let (seat, shards) = (group.seats.get(rank as usize)?, group.tenancy.shape.shards);
-            seat.session.filter(|&(_, joined)| joined == epoch && shard < shards)?;
-            let port =
-                seat.facing.clone()?.map(|ports| Arc::clone(port_for(&ports, shards, shard, rank)));
-            Some(Berth { group: *key, rank, shard, port })
+            let group = self.groups.get(key).filter(|group| group.allocation.epoch == epoch)?;
+            let (rank_session, shards) =
+                (group.sessions.get(rank as usize)?, group.allocation.shape.shards);
+            rank_session.session.filter(|&(_, joined)| joined == epoch && shard < shards)?;
+            let port = rank_session
+                .facing
+                .clone()?
+                .map(|ports| Arc::clone(port_for(&ports, shards, shard, rank)));
+            Some(LinkTarget { group: *key, rank, shard, port })
         };
         find().ok_or_else(|| "the rank has joined no such shard".to_owned())
     }
 
-    pub fn attach(&mut self, berth: Berth, line: io::Result<(TcpStream, Duration)>) {
-        let Berth { group, rank, shard, port } = berth;
-        let Some(Group { tenancy, .. }) = self.groups.get_mut(&group) else { return };
-        let doorway = self.pool.doorway(tenancy.stations[shard as usize], rank as usize);
+    pub fn attach(&mut self, link_target: LinkTarget, line: io::Result<(TcpStream, Duration)>) {
+        let LinkTarget { group, rank, shard, port } = link_target;
+        let Some(Group { allocation, .. }) = self.groups.get_mut(&group) else { return };
+        let attach_handle =
+            self.threads.attach_handle(allocation.drivers[shard as usize], rank as usize);
         match (line, port) {
             (Ok((stream, patience)), Ok(port)) => {
-                let (pinning, required) =
-                    (Arc::clone(&tenancy.pinnings[shard as usize]), self.rdma.required);
-                let candidate =
-                    Candidate { shard, rank, stream, patience, port, pinning, required };
-                tenancy.upgrades.get_or_insert_default().start(candidate, doorway);
+                let (memory, required) =
+                    (Arc::clone(&allocation.registered[shard as usize]), self.rdma.required);
+                let candidate = Candidate { shard, rank, stream, patience, port, memory, required };
+                allocation.upgrades.get_or_insert_default().start(candidate, attach_handle);
             }
-            (line, _) => doorway.attach(line.map(|(stream, _)| Carrier::Tcp(stream, None))),
+            (line, _) => attach_handle.attach(line.map(|(stream, _)| Carrier::Tcp(stream, None))),
         }
     }
 
-    pub fn leave(&mut self, key: &GroupKey, rank: u32, line: Line, hangup: &Hangup) {
-        let Some(Group { seats, tenancy, .. }) = self.groups.get_mut(key) else { return };
-        let Some(seat) = seats.get_mut(rank as usize) else { return };
-        let Some((_, epoch)) = seat.session.take_if(|(session, _)| *session == line) else {
+    pub fn leave(
+        &mut self,
+        key: &GroupKey,
+        rank: u32,
+        line: ConnectionId,
+        disconnect: &Disconnect,
+    ) {
+        let Some(Group { sessions, allocation, .. }) = self.groups.get_mut(key) else { return };
+        let Some(rank_session) = sessions.get_mut(rank as usize) else { return };
+        let Some((_, epoch)) = rank_session.session.take_if(|(session, _)| *session == line) else {
             return;
         };
-        seat.address = None;
-        if matches!(hangup, Hangup::Silent(_)) && tenancy.shape.worker.is_none() {
-            tracing::warn!("group {}: rank {rank} ({}) {hangup}", group_id(key), seat.host_name);
+        rank_session.address = None;
+        if matches!(disconnect, Disconnect::Silent(_)) && allocation.shape.worker.is_none() {
+            tracing::warn!(
+                "group {}: rank {rank} ({}) {disconnect}",
+                group_id(key),
+                rank_session.host_name
+            );
         }
-        if epoch == tenancy.epoch {
-            let cause = format!("{} {hangup}", seat.host_name);
-            tenancy
-                .stations
+        if epoch == allocation.epoch {
+            let cause = format!("{} {disconnect}", rank_session.host_name);
+            allocation
+                .drivers
                 .iter()
-                .for_each(|&station| self.pool.lose(station, rank as usize, &cause));
+                .for_each(|&driver| self.threads.lose(driver, rank as usize, &cause));
         }
-        if seats.iter().all(|seat| seat.session.is_none())
+        if sessions.iter().all(|rank_session| rank_session.session.is_none())
             && let Some(group) = self.remove(key)
-            && group.tenancy.shape.worker.is_none()
+            && group.allocation.shape.worker.is_none()
         {
             let bytes = format_size(group.earlier_bytes);
             tracing::info!("group {} has left, after {bytes} each way", group_id(key));
@@ -216,9 +234,9 @@ impl Groups {
         self.groups.len()
     }
 
-    pub fn sessions(&self) -> impl Iterator<Item = Line> {
-        let seats = self.groups.values().flat_map(|group| &group.seats);
-        seats.filter_map(|seat| seat.session).map(|(line, _)| line)
+    pub fn sessions(&self) -> impl Iterator<Item = ConnectionId> {
+        let sessions = self.groups.values().flat_map(|group| &group.sessions);
+        sessions.filter_map(|rank_session| rank_session.session).map(|(line, _)| line)
     }
 
     pub fn info(&self, caller: &Ports) -> Result<HostInfo, String> {
@@ -229,24 +247,24 @@ impl Groups {
         Ok(HostInfo {
             instance: self.instance,
             link_rate: facing.map_or(self.link_rate, |ports| ports.rate),
-            threads: self.pool.threads() as u32,
+            threads: self.threads.threads() as u32,
             free_memory: self.max_memory - self.memory_used,
         })
     }
 
     /// Feeds the meters. Fails if a shard thread has died, since its groups would wait forever.
     pub fn sample(&mut self) -> io::Result<()> {
-        for Group { tenancy, .. } in self.groups.values_mut() {
-            tenancy.meter.record(self.pool.read(&tenancy.stations));
-            tenancy.upgrades.iter_mut().for_each(Upgrades::tidy);
+        for Group { allocation, .. } in self.groups.values_mut() {
+            allocation.meter.record(self.threads.read(&allocation.drivers));
+            allocation.upgrades.iter_mut().for_each(Upgrades::tidy);
         }
-        self.pool.check()
+        self.threads.check()
     }
 
     pub fn status(&self) -> Status {
         let mut totals = self.totals;
         let describe = |(key, group): (&GroupKey, &Group)| {
-            let reading = self.pool.read(&group.tenancy.stations);
+            let reading = self.threads.read(&group.allocation.drivers);
             add_traffic(&mut totals, &reading);
             group.status(key, &reading)
         };
@@ -254,9 +272,9 @@ impl Groups {
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             instance: self.instance,
-            uptime: self.pool.now(),
+            uptime: self.threads.now(),
             draining: self.draining,
-            threads: self.pool.threads() as u32,
+            threads: self.threads.threads() as u32,
             link_rate: self.link_rate,
             memory_used: self.memory_used,
             max_memory: self.max_memory,
@@ -266,12 +284,13 @@ impl Groups {
     }
 
     pub fn trace(&self) -> Vec<TraceSpan> {
-        self.pool.trace()
+        self.threads.trace()
     }
 
     fn admit(&mut self, join: &Join, facing: &Facing) -> Result<(), String> {
         let Shape { ranks, shards, slots, slice_bytes, worker } = join.shape;
-        let earlier = self.remove(&join.group).filter(|group| group.seats.len() == ranks as usize);
+        let earlier =
+            self.remove(&join.group).filter(|group| group.sessions.len() == ranks as usize);
         let spec = |slots: u32| ShardSpec {
             ranks: ranks as usize,
             slots: slots as usize,
@@ -291,24 +310,24 @@ impl Groups {
         let slots = (free / 2 / per_slot).min(slots.into()).max(MIN_SLOTS.into()) as u32;
         let home = |shard| port_for(facing.as_ref().ok()?, shards, shard, 0).hardware.numa_node;
         let opened =
-            self.pool.open(&join.group, &(0..shards).map(home).collect::<Vec<_>>(), spec(slots));
-        let (stations, pinnings) =
+            self.threads.open(&join.group, &(0..shards).map(home).collect::<Vec<_>>(), spec(slots));
+        let (drivers, registered) =
             opened.map_err(|cause| format!("it cannot map the group's memory: {cause}"))?;
         let memory = per_slot * u64::from(slots);
         self.memory_used += memory;
-        let meter = Meter::new(self.pool.read(&stations));
-        let tenancy = Tenancy {
+        let meter = Meter::new(self.threads.read(&drivers));
+        let allocation = Allocation {
             epoch: join.epoch,
             shape: join.shape,
             slots,
             memory,
-            stations,
-            pinnings,
+            drivers,
+            registered,
             upgrades: None,
             meter,
         };
         let group = match earlier {
-            Some(earlier) => Group { tenancy, ..earlier },
+            Some(earlier) => Group { allocation, ..earlier },
             None => {
                 self.totals.groups_admitted += 1;
                 if worker.is_none() {
@@ -317,8 +336,8 @@ impl Groups {
                     let shards = count(shards as usize, "shard");
                     tracing::info!("admitted group {id}: {ranks}, {shards}, {memory}");
                 }
-                let seats = vec![Seat::default(); ranks as usize];
-                Group { admitted: self.pool.now(), seats, tenancy, earlier_bytes: 0 }
+                let sessions = vec![RankSession::default(); ranks as usize];
+                Group { admitted: self.threads.now(), sessions, allocation, earlier_bytes: 0 }
             }
         };
         self.groups.insert(join.group, group);
@@ -328,29 +347,30 @@ impl Groups {
     /// Closes the group's shards, frees their memory and books their traffic.
     fn remove(&mut self, key: &GroupKey) -> Option<Group> {
         let mut group = self.groups.remove(key)?;
-        let (stations, mut reading) =
-            (self.pool.close(&group.tenancy.stations), Reading::default());
-        stations.iter().for_each(|station| reading.add(station));
-        let pinnings = std::mem::take(&mut group.tenancy.pinnings);
-        if let Some(upgrades) = group.tenancy.upgrades.take() {
+        let (drivers, mut reading) =
+            (self.threads.close(&group.allocation.drivers), Reading::default());
+        drivers.iter().for_each(|driver| reading.add(driver));
+        let registered = std::mem::take(&mut group.allocation.registered);
+        if let Some(upgrades) = group.allocation.upgrades.take() {
             // Thousands of queue pairs take seconds to close, which would stall every heartbeat.
             // Without a thread to be had, they are closed here.
             self.closers.retain(|closer| !closer.is_finished());
-            let close = move || drop((upgrades, stations, pinnings));
+            let close = move || drop((upgrades, drivers, registered));
             self.closers.extend(Thread::spawn("sumcast-closer", close));
         }
         add_traffic(&mut self.totals, &reading);
         group.earlier_bytes += reading.bytes;
-        self.memory_used -= group.tenancy.memory;
+        self.memory_used -= group.allocation.memory;
         Some(group)
     }
 }
 
 impl Group {
     fn status(&self, key: &GroupKey, reading: &Reading) -> GroupStatus {
-        let Tenancy { epoch, shape, memory, meter, .. } = &self.tenancy;
+        let Allocation { epoch, shape, memory, meter, .. } = &self.allocation;
         let age = reading.at.saturating_sub(self.admitted);
-        let absent = (0..).zip(&self.seats).filter(|(_, seat)| seat.host_name.is_empty());
+        let absent =
+            (0..).zip(&self.sessions).filter(|(_, rank_session)| rank_session.host_name.is_empty());
         let absent: Vec<_> = absent.map(|(rank, _)| rank).collect();
         let waiting =
             reading.waiting.clone().map(|(since, ranks)| (reading.at.saturating_sub(since), ranks));
@@ -359,12 +379,12 @@ impl Group {
             Some((time, ranks)) if time >= NOTICEABLE_WAIT => (time, ranks),
             _ => (Duration::ZERO, Vec::new()),
         };
-        let ranks = (0..).zip(&self.seats).zip(meter.lags(reading)).zip(&reading.arrivals);
-        let ranks = ranks.map(|(((rank, seat), lag), arrivals)| RankStatus {
+        let ranks = (0..).zip(&self.sessions).zip(meter.lags(reading)).zip(&reading.arrivals);
+        let ranks = ranks.map(|(((rank, rank_session), lag), arrivals)| RankStatus {
             rank,
             rdma: reading.over_rdma[rank as usize],
-            host: seat.host_name.clone(),
-            address: seat.address,
+            host: rank_session.host_name.clone(),
+            address: rank_session.address,
             lag,
             held_up: arrivals.held_up,
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::station::Station;
+use super::shard_driver::ShardDriver;
 use crate::machine::Timeline;
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,10 +25,10 @@ pub struct Arrivals {
     pub held_up: Duration,
 }
 
-/// One shard's record of who held it up. Clones share a mark of the time already charged, since a
+/// How long each rank has delayed one shard. Clones share a mark of the time already charged, since a
 /// group's slices and shards wait side by side and each moment must count once.
 #[derive(Clone, Debug)]
-pub struct Blame {
+pub struct DelayAccount {
     charged_until: Arc<AtomicU64>,
     held_up: Vec<Duration>,
 }
@@ -55,7 +55,7 @@ pub struct Meter {
     history: VecDeque<Reading>,
 }
 
-impl Blame {
+impl DelayAccount {
     pub fn new(ranks: usize) -> Self {
         Self { charged_until: Arc::default(), held_up: vec![Duration::ZERO; ranks] }
     }
@@ -69,14 +69,15 @@ impl Blame {
 }
 
 impl Reading {
-    pub fn add(&mut self, station @ Station { shard, blame, .. }: &Station) {
+    pub fn add(&mut self, driver @ ShardDriver { shard, delays, .. }: &ShardDriver) {
         let (ranks, (slices, bytes)) = (shard.spec().ranks, shard.reduced());
         self.slices += slices;
         self.bytes += bytes * ranks as u64;
         self.arrivals.resize(ranks, Arrivals::default());
         self.over_rdma.resize(ranks, false);
-        self.over_rdma.iter_mut().zip(station.over_rdma()).for_each(|(any, this)| *any |= this);
-        for ((sum, lag), &held_up) in self.arrivals.iter_mut().zip(shard.lags()).zip(&blame.held_up)
+        self.over_rdma.iter_mut().zip(driver.over_rdma()).for_each(|(any, this)| *any |= this);
+        for ((sum, lag), &held_up) in
+            self.arrivals.iter_mut().zip(shard.lags()).zip(&delays.held_up)
         {
             sum.lag += lag;
             sum.held_up += held_up;
@@ -184,7 +185,7 @@ mod tests {
             last_arrival: Duration::from_secs(to),
             last_rank: 1,
         };
-        let mut shards = vec![Blame::new(2); 3];
+        let mut shards = vec![DelayAccount::new(2); 3];
         shards.iter_mut().for_each(|shard| shard.charge(&wait(10, 15)));
         shards[2].charge(&wait(20, 27));
         let total = |rank: usize| shards.iter().map(|shard| shard.held_up[rank]).sum::<Duration>();

@@ -1,17 +1,17 @@
 //! Hosts shards for any number of groups: a server, or the worker shards inside a rank.
 //!
-//! One thread answers the door and keeps the sessions. Each shard lives on one of the other
+//! One thread accepts connections and keeps the sessions. Each shard lives on one of the other
 //! threads, which receives, reduces and sends without handing anything over.
 
 mod backlog;
 mod batch;
-mod front_desk;
+mod control_server;
 mod groups;
 mod meter;
-mod pool;
 mod query;
 mod rdma;
-mod station;
+mod shard_driver;
+mod threads;
 mod trace;
 
 use std::io;
@@ -20,14 +20,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use front_desk::FrontDesk;
+use control_server::ControlServer;
 use groups::Groups;
 pub use query::query_status;
 pub use rdma::Rdma;
 use sumcast_fabric::socket;
 
 use crate::Token;
-use crate::dial::{Door, Switchboard};
+use crate::dial::{EventLoop, Listener};
 use crate::status::{Status, TraceSpan};
 use sumcast_fabric::sync::{Thread, lock, wake};
 
@@ -57,7 +57,7 @@ pub struct Host {
     address: SocketAddr,
     shared: Arc<Shared>,
     /// Joined before the waker closes, which would take back the event that stops it.
-    front_desk: Thread,
+    control_server: Thread,
     waker: mio::Waker,
 }
 
@@ -78,11 +78,11 @@ impl Host {
             departed: Condvar::new(),
             stopping: AtomicBool::new(false),
         });
-        let door = Door { listener, token: config.token, frame_limit: REQUEST_LIMIT };
-        let (board, waker) = Switchboard::new(Some(door))?;
-        let desk = FrontDesk::new(board, Arc::clone(&shared));
-        let front_desk = Thread::spawn("sumcast-host", move || desk.run())?;
-        Ok(Self { address, shared, waker, front_desk })
+        let listener = Listener { listener, token: config.token, frame_limit: REQUEST_LIMIT };
+        let (event_loop, waker) = EventLoop::new(Some(listener))?;
+        let desk = ControlServer::new(event_loop, Arc::clone(&shared));
+        let control_server = Thread::spawn("sumcast-host", move || desk.run())?;
+        Ok(Self { address, shared, waker, control_server })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -91,7 +91,7 @@ impl Host {
 
     /// False once an internal error, which is logged, has closed all its connections.
     pub fn is_running(&self) -> bool {
-        !self.front_desk.is_finished()
+        !self.control_server.is_finished()
     }
 
     pub fn status(&self) -> Status {

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mio::net::TcpStream;
-use sumcast_fabric::Pool;
+use sumcast_fabric::BufferPool;
 use sumcast_fabric::sync::lock;
 use sumcast_fabric::verbs::{Domain, Match, Port, Rails, Side, Terms, Upgrade};
 
-use super::pool::Doorway;
+use super::threads::AttachHandle;
 use crate::wire::session::Ports;
 
 /// The ports that a host serves on.
@@ -27,8 +27,8 @@ pub type Facing = Result<Match, String>;
 /// A shard's memory, with a domain on each port that it is used through. No other group's queue
 /// pairs are in these, so its keys are of no use to them.
 #[derive(Debug)]
-pub struct Pinning {
-    memory: Pool,
+pub struct RegisteredMemory {
+    memory: BufferPool,
     domains: Mutex<Vec<Domain>>,
 }
 
@@ -68,8 +68,8 @@ pub fn port_for(facing: &Match, shards: u32, shard: u32, rank: u32) -> &Arc<Port
     facing.port((shard + spread) as usize)
 }
 
-impl Pinning {
-    pub fn new(memory: Pool) -> Arc<Self> {
+impl RegisteredMemory {
+    pub fn new(memory: BufferPool) -> Arc<Self> {
         Arc::new(Self { memory, domains: Mutex::default() })
     }
 
@@ -92,28 +92,28 @@ pub struct Candidate {
     pub stream: TcpStream,
     pub patience: Duration,
     pub port: Arc<Port>,
-    pub pinning: Arc<Pinning>,
+    pub memory: Arc<RegisteredMemory>,
     pub required: bool,
 }
 
 impl Upgrades {
-    /// The link goes through the doorway once it is ready. A second one for the same place is closed.
-    pub fn start(&mut self, candidate: Candidate, doorway: Doorway) {
-        let Candidate { shard, rank, stream, patience, port, pinning, required } = candidate;
+    /// The link goes through the attach handle once it is ready. A second one for the same place is closed.
+    pub fn start(&mut self, candidate: Candidate, attach_handle: AttachHandle) {
+        let Candidate { shard, rank, stream, patience, port, memory, required } = candidate;
         if self.0.contains_key(&(shard, rank)) {
             return;
         }
         let terms = Terms { side: Side::Accepting, patience, sleeps: true };
-        let own = doorway.clone();
+        let own = attach_handle.clone();
         let finish = move |outcome: io::Result<sumcast_fabric::verbs::Carrier>| {
-            own.attach(outcome.and_then(|carrier| match carrier.setback() {
+            own.attach(outcome.and_then(|carrier| match carrier.fallback_reason() {
                 Some(cause) if required => Err(io::Error::other(cause.to_owned())),
                 _ => Ok(carrier),
             }));
         };
-        match Upgrade::start(stream, terms, move || pinning.domain(&port), finish) {
+        match Upgrade::start(stream, terms, move || memory.domain(&port), finish) {
             Ok(upgrade) => drop(self.0.insert((shard, rank), upgrade)),
-            Err(cause) => doorway.attach(Err(cause)),
+            Err(cause) => attach_handle.attach(Err(cause)),
         }
     }
 

@@ -1,19 +1,20 @@
 //! Rank 0's side of the control protocol: one verdict, and one plan at a time.
 //!
-//! A change of plan takes two rounds. Every rank halts and says what it holds; then every rank
-//! joins the new plan, which resumes at the least of that. Losses on the way start it over.
+//! A change of plan takes two rounds. Every rank stops sending and reports its completed prefix.
+//! Then every rank joins the new plan, which resumes at the shortest prefix. If a host is lost
+//! meanwhile, both rounds start again.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
-use super::roster::Roster;
+use super::host_table::HostTable;
 use crate::plan::{Geometry, Tuning};
 use crate::wire::control::{Hello, HostId, HostInfo, Order, Plan, Report};
 
 /// Lists in messages are cut to this many items.
 const LISTED: usize = 8;
 /// How often a group with no host left tries them all again, while no slice gets through.
-const LAST_RESORTS: u32 = 3;
+const MAX_RETRIES: u32 = 3;
 
 /// Rank 0's settings, as far as they steer the plans.
 #[derive(Clone, Copy, Debug)]
@@ -28,17 +29,17 @@ pub struct Policy {
 pub struct Coordinator {
     policy: Policy,
     hellos: Vec<Option<Hello>>,
-    roster: Roster,
+    host_table: HostTable,
     phase: Phase,
     epoch: u64,
     geometry: Option<Geometry>,
-    /// Whether the ranks have had their verdict.
+    /// Whether `connect` has succeeded.
     connected: bool,
-    /// Whether the roster calls for a better plan than the one being joined.
+    /// Whether the host table calls for a better plan than the one being joined.
     outdated: bool,
     survey: Option<Survey>,
     /// The slice at which the group last ran out of hosts, and how often it has there.
-    last_resorts: (u64, u32),
+    retries: (u64, u32),
     /// The first rank to leave, and how many ranks hold all that it holds.
     leaver: Option<usize>,
     flushed: usize,
@@ -64,7 +65,7 @@ enum Phase {
         resume: u64,
     },
     /// A rank has gone. The others finish what they can.
-    Dwindling,
+    Closing,
     Failed,
 }
 
@@ -79,14 +80,14 @@ impl Coordinator {
         Self {
             policy,
             hellos: vec![None; ranks],
-            roster: Roster::new(policy.timeout_ticks),
+            host_table: HostTable::new(policy.timeout_ticks),
             phase: Phase::Gathering { greeted: 0 },
             epoch: 0,
             geometry: None,
             connected: false,
             outdated: false,
             survey: None,
-            last_resorts: (0, 0),
+            retries: (0, 0),
             leaver: None,
             flushed: 0,
             orders: VecDeque::new(),
@@ -100,28 +101,28 @@ impl Coordinator {
 
     /// Takes the addresses that the server names stand for, at the start and whenever they change.
     pub fn set_servers(&mut self, addresses: &[SocketAddr]) {
-        self.roster.set_servers(addresses);
+        self.host_table.set_servers(addresses);
     }
 
     /// Takes a server that could not even be looked up, for the ranks' logs.
     pub fn note_loss(&mut self, loss: String) {
-        self.roster.note_loss(loss);
+        self.host_table.note_loss(loss);
     }
 
     /// Call at a steady pace: hosts that are out of use are tried again.
     pub fn tick(&mut self) {
-        self.roster.tick();
+        self.host_table.tick();
         if self.phase == Phase::Running && self.policy.failover && self.survey.is_none() {
             self.start_survey();
         }
     }
 
-    pub fn hear(&mut self, rank: usize, report: Report) {
+    pub fn handle_message(&mut self, rank: usize, report: Report) {
         let (ranks, current) = (self.hellos.len(), self.epoch);
         match (report, &mut self.phase) {
             (_, Phase::Failed) => {}
             (Report::Failed { cause }, _) => self.fail(cause),
-            (_, Phase::Dwindling) => {}
+            (_, Phase::Closing) => {}
             (Report::Hello(hello), Phase::Gathering { greeted }) if hello.rank as usize == rank => {
                 *greeted += usize::from(self.hellos[rank].replace(hello).is_none());
                 if *greeted == ranks {
@@ -136,26 +137,26 @@ impl Coordinator {
                 }
             }
             (Report::Lost { epoch, host, cause }, _) if epoch == current => {
-                self.roster.lose(host, format!("{cause} (seen by rank {rank})"));
+                self.host_table.lose(host, format!("{cause} (seen by rank {rank})"));
                 self.halt();
             }
             (Report::Draining { host }, _) if self.policy.failover => {
-                let replaceable = self.roster.drain(host);
+                let replaceable = self.host_table.drain(host);
                 if replaceable {
                     self.improve();
                 }
             }
-            (Report::Halted { held }, Phase::Halting { halted, resume }) => {
-                (*halted, *resume) = (*halted + 1, held.min(*resume));
+            (Report::Halted { completed_prefix }, Phase::Halting { halted, resume }) => {
+                (*halted, *resume) = (*halted + 1, completed_prefix.min(*resume));
                 if *halted == ranks {
                     let resume = *resume;
                     self.epoch += 1;
                     self.plan(resume, self.connected && self.policy.failover);
                 }
             }
-            (Report::Leaving { held }, _) if self.leaver.is_none() => {
+            (Report::Leaving { completed_prefix }, _) if self.leaver.is_none() => {
                 self.leaver = Some(rank);
-                self.orders.push_back(Order::Flush { upto: held });
+                self.orders.push_back(Order::Flush { upto: completed_prefix });
             }
             (Report::Flushed, _) => {
                 self.flushed += 1;
@@ -163,21 +164,21 @@ impl Coordinator {
                     self.gone(leaver, "it closed its communicator");
                 }
             }
-            // Late word about a plan that has been replaced.
+            // A late report about a plan that has been replaced.
             _ => {}
         }
     }
 
-    /// Takes word that a rank's connection has closed. It may have finished and exited.
+    /// A rank's connection has closed. It may have finished and exited.
     pub fn gone(&mut self, rank: usize, cause: &str) {
-        if !matches!(self.phase, Phase::Dwindling | Phase::Failed) {
-            self.phase = Phase::Dwindling;
+        if !matches!(self.phase, Phase::Closing | Phase::Failed) {
+            self.phase = Phase::Closing;
             let cause = format!("{} has left the group: {cause}", self.name(rank));
             self.orders.push_back(Order::Gone { cause });
         }
     }
 
-    /// Takes word that a rank is frozen or cut off.
+    /// A rank is frozen or cut off.
     pub fn silent(&mut self, rank: usize, cause: &str) {
         self.fail(format!("{} {cause}", self.name(rank)));
     }
@@ -186,7 +187,7 @@ impl Coordinator {
         if let Some(cause) = self.disagreement() {
             return self.fail(cause);
         }
-        self.hellos.iter().flatten().for_each(|hello| self.roster.add_rank(hello));
+        self.hellos.iter().flatten().for_each(|hello| self.host_table.add_rank(hello));
         self.survey_then_plan(0);
     }
 
@@ -224,7 +225,7 @@ impl Coordinator {
     }
 
     fn start_survey(&mut self) -> bool {
-        let idle = self.roster.idle();
+        let idle = self.host_table.idle();
         if !idle.is_empty() {
             self.survey = Some(Survey::default());
             self.orders.push_back(Order::Survey(idle));
@@ -251,7 +252,7 @@ impl Coordinator {
         };
         let mut gained = false;
         for (host, finding) in survey.findings {
-            gained |= self.roster.surveyed(host, finding, self.geometry);
+            gained |= self.host_table.surveyed(host, finding, self.geometry);
         }
         if let Phase::Surveying { resume, whole } = self.phase {
             self.plan(resume, !whole);
@@ -277,20 +278,20 @@ impl Coordinator {
 
     fn plan(&mut self, resume: u64, may_retry: bool) {
         let tuning = self.policy.tuning;
-        let geometry = *self.geometry.get_or_insert_with(|| self.roster.geometry(tuning));
-        let placements = self.roster.place(geometry, tuning);
+        let geometry = *self.geometry.get_or_insert_with(|| self.host_table.geometry(tuning));
+        let placements = self.host_table.place(geometry, tuning);
         // Connections also end for passing reasons, such as the whole job having been suspended.
         if placements.is_empty() && may_retry {
-            let (stuck_at, tries) = self.last_resorts;
-            self.last_resorts = (resume, if stuck_at == resume { tries + 1 } else { 1 });
-            if self.last_resorts.1 <= LAST_RESORTS {
-                self.roster.pardon();
+            let (stuck_at, tries) = self.retries;
+            self.retries = (resume, if stuck_at == resume { tries + 1 } else { 1 });
+            if self.retries.1 <= MAX_RETRIES {
+                self.host_table.reset_backoff();
                 return self.survey_then_plan(resume);
             }
         }
-        let losses = self.roster.take_losses();
+        let losses = self.host_table.take_losses();
         if placements.is_empty() {
-            let causes = Some(self.roster.causes()).filter(|causes| !causes.is_empty());
+            let causes = Some(self.host_table.causes()).filter(|causes| !causes.is_empty());
             let causes = list(causes.unwrap_or(losses), "; ");
             let shardless = self.hellos.iter().flatten().all(|hello| hello.worker.is_none());
             let others =

@@ -9,7 +9,7 @@ fn running(servers: u16) -> Coordinator {
     let addresses: Vec<_> = (0..servers).map(|port| ([127, 0, 0, 1], port).into()).collect();
     coordinator.set_servers(&addresses);
     let (host_name, settings) = (String::new(), Ok(Vec::new()));
-    coordinator.hear(
+    coordinator.handle_message(
         0,
         Report::Hello(Hello {
             rank: 0,
@@ -20,13 +20,17 @@ fn running(servers: u16) -> Coordinator {
             worker: None,
         }),
     );
-    assert_eq!(obey(&mut coordinator, 0, 0), Ok(Some(servers.into())));
+    assert_eq!(handle_order(&mut coordinator, 0, 0), Ok(Some(servers.into())));
     coordinator
 }
 
-/// Plays a rank that holds `held` results and finds every server, each restarted `restarts` times.
+/// Plays a rank that holds `completed_prefix` results and finds every server, each restarted `restarts` times.
 /// Returns the number of hosts in the last plan, if one came.
-fn obey(coordinator: &mut Coordinator, held: u64, restarts: u64) -> Result<Option<usize>, String> {
+fn handle_order(
+    coordinator: &mut Coordinator,
+    completed_prefix: u64,
+    restarts: u64,
+) -> Result<Option<usize>, String> {
     let info = |host| HostInfo {
         instance: 1 + u64::from(host) + 100 * restarts,
         link_rate: None,
@@ -43,26 +47,31 @@ fn obey(coordinator: &mut Coordinator, held: u64, restarts: u64) -> Result<Optio
                 hosts = Some(plan.placements.len());
                 Report::Ready { epoch: plan.epoch }
             }
-            Order::Halt => Report::Halted { held },
+            Order::Halt => Report::Halted { completed_prefix },
             Order::Fail { cause } => return Err(cause),
             _ => continue,
         };
-        coordinator.hear(0, report);
+        coordinator.handle_message(0, report);
     }
     Ok(hosts)
 }
 
-fn lose_first_server(coordinator: &mut Coordinator, held: u64) -> Result<Option<usize>, String> {
-    coordinator
-        .hear(0, Report::Lost { epoch: coordinator.epoch, host: 0, cause: "stalled".to_owned() });
-    obey(coordinator, held, 0)
+fn lose_first_server(
+    coordinator: &mut Coordinator,
+    completed_prefix: u64,
+) -> Result<Option<usize>, String> {
+    coordinator.handle_message(
+        0,
+        Report::Lost { epoch: coordinator.epoch, host: 0, cause: "stalled".to_owned() },
+    );
+    handle_order(coordinator, completed_prefix, 0)
 }
 
 /// Ticks until a new plan comes, or `most` times.
 fn ticks_to_return(coordinator: &mut Coordinator, restarts: u64, most: u32) -> Option<u32> {
     (1..=most).find(|_| {
         coordinator.tick();
-        obey(coordinator, 0, restarts) == Ok(Some(2))
+        handle_order(coordinator, 0, restarts) == Ok(Some(2))
     })
 }
 
@@ -82,8 +91,8 @@ fn a_server_that_keeps_stalling_is_barred_ever_longer_until_it_restarts() {
 #[test]
 fn the_last_server_is_tried_again_while_that_gets_the_job_anywhere() {
     let mut coordinator = running(1);
-    for held in (1..10).chain([9, 9]) {
-        assert_eq!(lose_first_server(&mut coordinator, held), Ok(Some(1)));
+    for completed_prefix in (1..10).chain([9, 9]) {
+        assert_eq!(lose_first_server(&mut coordinator, completed_prefix), Ok(Some(1)));
     }
     let cause = lose_first_server(&mut coordinator, 9).unwrap_err();
     assert!(cause.contains("no reduction server is left") && cause.contains("stalled"), "{cause}");

@@ -40,11 +40,11 @@ pub struct Member {
     survey: Survey,
     flush: Option<u64>,
     /// Why no further plan can come.
-    doom: Option<String>,
+    fatal_error: Option<String>,
     /// Whether `connect` has succeeded.
     connected: bool,
-    /// A fatal notice that overtook the verdict.
-    early_fault: Option<String>,
+    /// A fatal notice that came before `connect` had returned.
+    early_failure: Option<String>,
     leaving: bool,
     actions: VecDeque<Action>,
 }
@@ -69,7 +69,7 @@ impl Member {
         self.actions.pop_front()
     }
 
-    pub fn obey(&mut self, order: Order, pipeline: &mut Pipeline) {
+    pub fn handle_order(&mut self, order: Order, pipeline: &mut Pipeline) {
         if self.phase == Phase::Over {
             return;
         }
@@ -92,20 +92,20 @@ impl Member {
             }
             Order::Go => {
                 (self.phase, self.connected) = (Phase::Running, true);
-                pipeline.set_dealing(true);
+                pipeline.set_sending(true);
                 self.actions.push_back(Action::Started);
-                self.early_fault.take().into_iter().for_each(|cause| self.fail(cause));
+                self.early_failure.take().into_iter().for_each(|cause| self.fail(cause));
             }
             // The links stay, because a rank that has finished and left looks just like a lost
             // host at first, and its last results may still be on their way to this one.
             Order::Halt => {
-                pipeline.set_dealing(false);
-                self.report(Report::Halted { held: pipeline.held() });
+                pipeline.set_sending(false);
+                self.report(Report::Halted { completed_prefix: pipeline.completed_prefix() });
             }
             Order::Flush { upto } => self.flush = Some(upto),
             Order::Gone { cause } => {
-                pipeline.set_dealing(self.phase == Phase::Running);
-                self.doom.get_or_insert(cause);
+                pipeline.set_sending(self.phase == Phase::Running);
+                self.fatal_error.get_or_insert(cause);
             }
             Order::Fail { cause } => self.end(Action::Fail(cause)),
         }
@@ -114,14 +114,14 @@ impl Member {
 
     /// Whether [`Member::review`] is due after every change to the pipeline.
     pub fn is_watching(&self) -> bool {
-        self.flush.is_some() || self.doom.is_some()
+        self.flush.is_some() || self.fatal_error.is_some()
     }
 
     pub fn review(&mut self, pipeline: &Pipeline) {
-        if self.flush.take_if(|upto| pipeline.held() >= *upto).is_some() {
+        if self.flush.take_if(|upto| pipeline.completed_prefix() >= *upto).is_some() {
             self.report(Report::Flushed);
         }
-        let Some(cause) = &self.doom else { return };
+        let Some(cause) = &self.fatal_error else { return };
         let stuck = self.phase == Phase::Joining
             || pipeline.awaited_shard().is_some_and(|shard| self.ended_shards.contains(&shard));
         if self.leaving {
@@ -139,7 +139,7 @@ impl Member {
         }
     }
 
-    /// Takes word that the rank has a link to each of the host's shards.
+    /// The rank now has a link to each of the host's shards.
     pub fn joined(&mut self, host: HostId, slots: u32) {
         self.granted.insert(host, slots);
         let Some(plan) =
@@ -163,7 +163,7 @@ impl Member {
         }
     }
 
-    /// Takes word that the host could not be joined, or that its session has ended. Links to a host
+    /// The host could not be joined, or its session has ended. Links to a host
     /// that closed the session still hold its last results, and end on their own.
     pub fn host_lost(&mut self, host: HostId, cause: String) {
         if let Some(plan) = &self.plan
@@ -174,7 +174,7 @@ impl Member {
         }
     }
 
-    /// Takes word that the host is silent, so that nothing more will come from any of its shards.
+    /// The host is silent, so nothing more will come from any of its shards.
     pub fn host_silent(&mut self, host: HostId, cause: String, pipeline: &Pipeline) {
         let shards = self.hosts_by_shard().enumerate().filter(|&(_, owner)| owner == host);
         let shards: Vec<_> = shards.map(|(shard, _)| shard).collect();
@@ -187,7 +187,7 @@ impl Member {
         self.report(Report::Draining { host });
     }
 
-    /// Takes the end of a shard's link: its notice, or the link's own error.
+    /// A shard's link has ended, with the shard's notice or its own error.
     pub fn shard_ended(&mut self, shard: usize, notice: Notice, pipeline: &Pipeline) {
         let host = self.hosts_by_shard().nth(shard);
         match host {
@@ -196,8 +196,8 @@ impl Member {
                 self.host_lost(host, notice.text);
                 self.review(pipeline);
             }
-            // Other ranks have had their go, so this one's `connect` must succeed first.
-            _ if !self.connected => self.early_fault = Some(notice.text),
+            // `connect` has succeeded on other ranks, so it must succeed here too.
+            _ if !self.connected => self.early_failure = Some(notice.text),
             _ => self.fail(notice.text),
         }
     }
@@ -211,7 +211,7 @@ impl Member {
     /// Starts to close a rank that has no operation in flight.
     pub fn leave(&mut self, pipeline: &Pipeline) {
         self.leaving = true;
-        self.report(Report::Leaving { held: pipeline.held() });
+        self.report(Report::Leaving { completed_prefix: pipeline.completed_prefix() });
         self.review(pipeline);
     }
 

@@ -4,13 +4,13 @@
 //! [`Coordinator`] in rank 0. Every host runs [`Shard`]s.
 
 mod coordinator;
+mod host_table;
 mod member;
 mod pipeline;
-mod roster;
 mod shard;
 
 pub(crate) use coordinator::list;
 pub use coordinator::{Coordinator, Policy};
 pub use member::{Action, Member};
-pub use pipeline::{Dispatch, Landing, Pipeline, Route, Work};
+pub use pipeline::{Destination, Dispatch, Pipeline, Route, Work};
 pub use shard::{Shard, ShardSpec, Timeline};

@@ -1,6 +1,6 @@
 //! A rank's data path: operations in, slices out, results back.
 //!
-//! A rank deals slice j only once it holds every result up to j - window. So a result for j proves
+//! A rank schedules slice j only once it holds every result up to j - window. So a result for j proves
 //! that all ranks hold every result up to j - window, and a rank that keeps the inputs of its last
 //! two windows can serve any replay, with no acknowledgements at all.
 
@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use sumcast_kernels::{DataType, ReduceOp};
 
-use crate::plan::{Dealer, Geometry};
+use crate::plan::{Geometry, WeightedScheduler};
 use crate::wire::Slice;
 use crate::{MAX_IN_FLIGHT, Wire};
 
@@ -42,7 +42,7 @@ pub struct Dispatch {
 
 /// Where a result belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Landing {
+pub enum Destination {
     /// At this offset of the operation's output.
     Output(usize),
     /// Nowhere: the rank has it already, and replayed the slice for others.
@@ -60,14 +60,14 @@ pub struct Pipeline {
     completed: u64,
     /// The last slices cut, each at its index modulo the retained count.
     slices: Vec<Entry>,
-    /// Slice counts: `answered <= dealt <= cut` and `answered <= held <= cut`. A new plan sets
-    /// `answered` and `dealt` back; the others only grow.
+    /// Slice counts: `answered <= scheduled <= cut` and `answered <= held <= cut`. A new plan sets
+    /// `answered` and `scheduled` back; the others only grow.
     answered: u64,
-    dealt: u64,
-    held: u64,
+    scheduled: u64,
+    completed_prefix: u64,
     cut: u64,
-    dealing: bool,
-    dealer: Dealer,
+    sending: bool,
+    scheduler: WeightedScheduler,
     credits: Vec<u32>,
     /// Dealt slices by the thread that sends them.
     outboxes: Vec<VecDeque<u64>>,
@@ -78,23 +78,23 @@ struct Entry {
     slice: Slice,
     offset: usize,
     ends_operation: bool,
-    input_kept: bool,
-    held: bool,
+    is_stored: bool,
+    has_result: bool,
     shard: usize,
     progress: Progress,
 }
 
-/// How far a dealt slice has come under the current plan.
+/// How far a scheduled slice has come under the current plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Progress {
     Queued,
     Sent,
-    Landing,
+    Receiving,
     Answered,
 }
 
 impl Pipeline {
-    /// Takes operations at once, and deals them once a plan runs.
+    /// Takes operations at once, and schedules them once a plan runs.
     pub fn new(wire: Wire) -> Self {
         Self {
             wire,
@@ -105,48 +105,50 @@ impl Pipeline {
             completed: 0,
             slices: Vec::new(),
             answered: 0,
-            dealt: 0,
-            held: 0,
+            scheduled: 0,
+            completed_prefix: 0,
             cut: 0,
-            dealing: false,
-            dealer: Dealer::default(),
+            sending: false,
+            scheduler: WeightedScheduler::default(),
             credits: Vec::new(),
             outboxes: Vec::new(),
         }
     }
 
-    /// Prepares to deal from slice `resume` on to new shards, once dealing is turned on. Shard s is
-    /// served by lane s % `lanes`.
+    /// Prepares to schedule from slice `resume` on to new shards, once sending is turned on. Shard s is
+    /// served by thread s % `threads`.
     pub fn restart(
         &mut self,
         geometry: Geometry,
         resume: u64,
         routes: &[Route],
-        lanes: usize,
+        threads: usize,
     ) -> Result<(), String> {
         if !geometry.is_valid() || (self.cut > 0 && geometry != self.geometry) {
             return Err(format!("the plan cannot be followed with {geometry:?}"));
         }
-        if resume > self.held || self.cut - resume > geometry.retained() as u64 {
+        if resume > self.completed_prefix || self.cut - resume > geometry.retained() as u64 {
             return Err(format!(
                 "the plan resumes at slice {resume}, which this rank cannot replay"
             ));
         }
         self.geometry = geometry;
         self.slices.reserve_exact(geometry.retained() - self.slices.len());
-        (self.answered, self.dealt) = (resume, resume);
-        self.dealer = Dealer::new(routes.iter().map(|route| route.weight), geometry.slice_bytes);
+        (self.answered, self.scheduled) = (resume, resume);
+        self.scheduler =
+            WeightedScheduler::new(routes.iter().map(|route| route.weight), geometry.slice_bytes);
         self.credits = routes.iter().map(|route| route.slots).collect();
-        self.outboxes =
-            (0..lanes.max(1)).map(|_| VecDeque::with_capacity(geometry.window as usize)).collect();
-        self.dealing = false;
+        self.outboxes = (0..threads.max(1))
+            .map(|_| VecDeque::with_capacity(geometry.window as usize))
+            .collect();
+        self.sending = false;
         Ok(())
     }
 
-    /// While dealing is off the rank's contributions stand still, and results go on landing.
-    pub fn set_dealing(&mut self, dealing: bool) {
-        self.dealing = dealing;
-        self.deal();
+    /// While sending is off the rank's contributions stand still, and results go on landing.
+    pub fn set_sending(&mut self, sending: bool) {
+        self.sending = sending;
+        self.schedule();
     }
 
     /// Returns the operation's number, or `None` if too many are in flight.
@@ -156,54 +158,59 @@ impl Pipeline {
         }
         self.uncut.push_back(work);
         self.posted += 1;
-        self.deal();
+        self.schedule();
         Some(self.posted - 1)
     }
 
-    pub fn has_queued(&self, lane: usize) -> bool {
-        self.outboxes.get(lane).is_some_and(|outbox| !outbox.is_empty())
+    pub fn has_queued(&self, thread: usize) -> bool {
+        self.outboxes.get(thread).is_some_and(|outbox| !outbox.is_empty())
     }
 
-    /// The lane's next slice to send.
-    pub fn dispatch(&mut self, lane: usize) -> Option<Dispatch> {
-        let index = self.outboxes.get_mut(lane)?.pop_front()?;
+    /// The thread's next slice to send.
+    pub fn dispatch(&mut self, thread: usize) -> Option<Dispatch> {
+        let index = self.outboxes.get_mut(thread)?.pop_front()?;
         let place = self.place(index);
         let entry = &mut self.slices[place];
-        let input_offset = (!entry.input_kept).then_some(entry.offset);
-        entry.input_kept = true;
+        let input_offset = (!entry.is_stored).then_some(entry.offset);
+        entry.is_stored = true;
         entry.progress = Progress::Sent;
         Some(Dispatch { shard: entry.shard, slice: entry.slice, place, input_offset })
     }
 
     /// Takes a result's header. `None` means that this shard owes no such result.
-    pub fn expect(&mut self, shard: usize, slice: &Slice) -> Option<Landing> {
+    pub fn expect(&mut self, shard: usize, slice: &Slice) -> Option<Destination> {
         let place = self.place(slice.index);
-        let owed = (self.answered..self.dealt).contains(&slice.index);
+        let owed = (self.answered..self.scheduled).contains(&slice.index);
         let entry = self.slices.get_mut(place).filter(|entry| {
             owed && (entry.shard, entry.progress, &entry.slice) == (shard, Progress::Sent, slice)
         })?;
-        entry.progress = Progress::Landing;
-        Some(if entry.held { Landing::Discard } else { Landing::Output(entry.offset) })
+        entry.progress = Progress::Receiving;
+        Some(if entry.has_result {
+            Destination::Discard
+        } else {
+            Destination::Output(entry.offset)
+        })
     }
 
     /// Takes the end of a result whose header [`Pipeline::expect`] accepted.
-    pub fn landed(&mut self, index: u64) {
+    pub fn received(&mut self, index: u64) {
         let place = self.place(index);
         let entry = &mut self.slices[place];
         entry.progress = Progress::Answered;
-        entry.held = true;
+        entry.has_result = true;
         self.credits[entry.shard] += 1;
-        while self.answered < self.dealt && self.entry(self.answered).progress == Progress::Answered
+        while self.answered < self.scheduled
+            && self.entry(self.answered).progress == Progress::Answered
         {
             self.answered += 1;
         }
         // Operations complete strictly in order. After ranks have disagreed about one, later slices
         // may pair up wrongly at a shard, and this keeps them from ever counting.
-        while self.held < self.cut && self.entry(self.held).held {
-            self.completed += u64::from(self.entry(self.held).ends_operation);
-            self.held += 1;
+        while self.completed_prefix < self.cut && self.entry(self.completed_prefix).has_result {
+            self.completed += u64::from(self.entry(self.completed_prefix).ends_operation);
+            self.completed_prefix += 1;
         }
-        self.deal();
+        self.schedule();
     }
 
     /// The numbers of the operations posted and not complete.
@@ -212,32 +219,32 @@ impl Pipeline {
     }
 
     /// How many slices, from the first on, have their results in place.
-    pub fn held(&self) -> u64 {
-        self.held
+    pub fn completed_prefix(&self) -> u64 {
+        self.completed_prefix
     }
 
     /// The shard that owes the oldest result.
     pub fn awaited_shard(&self) -> Option<usize> {
-        (self.answered < self.dealt).then(|| self.entry(self.answered).shard)
+        (self.answered < self.scheduled).then(|| self.entry(self.answered).shard)
     }
 
-    /// Deals strictly in order, so the oldest unfinished slice always has credit on every rank.
-    fn deal(&mut self) {
-        while self.dealing
-            && self.dealt < self.answered + u64::from(self.geometry.window)
-            && let Some(shard) = self.dealer.peek()
+    /// Schedules strictly in order, so the oldest unfinished slice always has credit on every rank.
+    fn schedule(&mut self) {
+        while self.sending
+            && self.scheduled < self.answered + u64::from(self.geometry.window)
+            && let Some(shard) = self.scheduler.peek()
             && self.credits[shard] > 0
-            && (self.dealt < self.cut || self.cut_slice())
+            && (self.scheduled < self.cut || self.cut_slice())
         {
-            let place = self.place(self.dealt);
+            let place = self.place(self.scheduled);
             let entry = &mut self.slices[place];
             entry.shard = shard;
             entry.progress = Progress::Queued;
-            self.dealer.deal(entry.slice.len);
+            self.scheduler.schedule(entry.slice.len);
             self.credits[shard] -= 1;
-            let lane = shard % self.outboxes.len();
-            self.outboxes[lane].push_back(self.dealt);
-            self.dealt += 1;
+            let thread = shard % self.outboxes.len();
+            self.outboxes[thread].push_back(self.scheduled);
+            self.scheduled += 1;
         }
     }
 
@@ -256,8 +263,8 @@ impl Pipeline {
             slice,
             offset: self.elements_cut as usize * data_type.size(),
             ends_operation: self.elements_cut + elements == count,
-            input_kept: false,
-            held: false,
+            is_stored: false,
+            has_result: false,
             shard: 0,
             progress: Progress::Queued,
         };
@@ -294,7 +301,7 @@ mod tests {
         let mut pipeline = Pipeline::new(Wire::Exact);
         let routes = [Route { weight: 1, slots }; 2];
         pipeline.restart(Geometry { slice_bytes: 8, window: 4 }, 0, &routes, 1).unwrap();
-        pipeline.set_dealing(true);
+        pipeline.set_sending(true);
         pipeline
     }
 
@@ -307,7 +314,7 @@ mod tests {
         assert_eq!(pipeline.expect(shard, &Slice { len: 16, ..slice }), None);
         assert_eq!(pipeline.expect(shard, &Slice { index: 8, ..slice }), None);
         assert_eq!(pipeline.expect(1 - shard, &Slice { index: 1, ..slice }), None);
-        assert_eq!(pipeline.expect(shard, &slice), Some(Landing::Output(0)));
+        assert_eq!(pipeline.expect(shard, &slice), Some(Destination::Output(0)));
         assert_eq!(pipeline.expect(shard, &slice), None);
     }
 

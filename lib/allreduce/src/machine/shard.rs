@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sumcast_fabric::{Buffer, Pool, Source};
+use sumcast_fabric::{Buffer, BufferPool, Source};
 use sumcast_kernels::Kernels;
 
 use crate::wire::{Frame, Notice, Slice};
@@ -38,16 +38,16 @@ pub struct Timeline {
 #[derive(Debug)]
 pub struct Shard {
     spec: ShardSpec,
-    pool: Pool,
+    pool: BufferPool,
     /// Used last in, first out, so that a lightly loaded shard stays in cache.
     spare_inputs: Vec<Buffer>,
     /// A rank's m-th slice gathers, is reduced, and then departs, at m % slots.
     gathering: Vec<Gathering>,
-    /// Links may lend these to the kernel. One is written again only when every rank has spent the
+    /// The kernel may still hold their pages after `sendfile`. One is written again only when every rank has spent the
     /// credit that it gave, which proves that all have received it.
     results: Vec<Arc<Buffer>>,
     departing: Vec<Option<Departing>>,
-    lanes: Vec<Lane>,
+    ranks: Vec<RankProgress>,
     /// The inputs of one reduction, in rank order.
     operands: Vec<Buffer>,
     reduced: u64,
@@ -73,7 +73,7 @@ struct Departing {
 
 /// One rank's slice counts.
 #[derive(Clone, Debug, Default)]
-struct Lane {
+struct RankProgress {
     announced: u64,
     received: u64,
     queued: u64,
@@ -94,7 +94,7 @@ impl ShardSpec {
 impl Shard {
     pub fn new(spec: ShardSpec) -> io::Result<Self> {
         let mut buffers =
-            Buffer::pool_that_lends((spec.ranks + 1) * spec.slots, spec.slice_bytes, spec.slots)?;
+            Buffer::pool_for_sendfile((spec.ranks + 1) * spec.slots, spec.slice_bytes, spec.slots)?;
         let gathering = |_| Gathering {
             expected: None,
             inputs: (0..spec.ranks).map(|_| None).collect(),
@@ -109,7 +109,7 @@ impl Shard {
             spare_inputs: buffers,
             gathering: (0..spec.slots).map(gathering).collect(),
             departing: (0..spec.slots).map(|_| None).collect(),
-            lanes: vec![Lane::default(); spec.ranks],
+            ranks: vec![RankProgress::default(); spec.ranks],
             operands: Vec::with_capacity(spec.ranks),
             reduced: 0,
             reduced_bytes: 0,
@@ -120,10 +120,10 @@ impl Shard {
     /// Takes a contribution's header, and gives the buffer for [`Shard::deliver`]. Gives none if
     /// the shard has stopped, perhaps over this very header. Buffers come back in this order.
     pub fn announce(&mut self, rank: usize, slice: Slice) -> Option<Buffer> {
-        let slot = self.slot(self.lanes[rank].announced);
-        let lane = &mut self.lanes[rank];
-        let in_credit = lane.announced < lane.sent + self.spec.slots as u64;
-        lane.announced += 1;
+        let slot = self.slot(self.ranks[rank].announced);
+        let progress = &mut self.ranks[rank];
+        let in_credit = progress.announced < progress.sent + self.spec.slots as u64;
+        progress.announced += 1;
         if !in_credit || slice.len as usize > self.spec.slice_bytes {
             self.stop(true, format!("rank {rank} sent more than its credit"));
         } else if let (expected, first) =
@@ -142,13 +142,13 @@ impl Shard {
         if self.is_stopped() {
             return false;
         }
-        let slot = self.slot(self.lanes[rank].received);
-        let (lane, gathering) = (&mut self.lanes[rank], &mut self.gathering[slot]);
+        let slot = self.slot(self.ranks[rank].received);
+        let (progress, gathering) = (&mut self.ranks[rank], &mut self.gathering[slot]);
         if gathering.arrived == 0 {
             (gathering.first_arrival, gathering.latest_arrival) = (now, now);
         }
-        lane.received += 1;
-        lane.lag += now.saturating_sub(gathering.first_arrival);
+        progress.received += 1;
+        progress.lag += now.saturating_sub(gathering.first_arrival);
         gathering.inputs[rank] = Some(input);
         gathering.arrived += 1;
         if gathering.arrived < self.spec.ranks {
@@ -163,21 +163,21 @@ impl Shard {
 
     /// The next frame to queue on the rank's link.
     pub fn next_frame(&mut self, rank: usize) -> Option<(Frame, Source)> {
-        let slot = self.slot(self.lanes[rank].queued);
-        let lane = self.lanes.get_mut(rank).filter(|lane| !lane.lost)?;
-        if lane.queued < self.reduced {
+        let slot = self.slot(self.ranks[rank].queued);
+        let progress = self.ranks.get_mut(rank).filter(|progress| !progress.lost)?;
+        if progress.queued < self.reduced {
             let Departing { timeline, unsent } = self.departing[slot].as_ref()?;
             // The rank that hosts the shard may exit as soon as it has its result, so it goes last.
             if self.spec.worker == Some(rank) && *unsent > 1 {
                 return None;
             }
-            lane.queued += 1;
+            progress.queued += 1;
             let payload =
                 Source::Buffer(Arc::clone(&self.results[slot]), timeline.slice.len as usize);
             return Some((Frame::Result(timeline.slice), payload));
         }
-        let notice = self.notice.as_ref().filter(|_| !lane.notified)?;
-        lane.notified = true;
+        let notice = self.notice.as_ref().filter(|_| !progress.notified)?;
+        progress.notified = true;
         let text = &notice.text[..notice.text.floor_char_boundary(Frame::MAX_NOTICE_LEN as usize)];
         Some((
             Frame::Notice { fatal: notice.fatal, len: text.len() as u32 },
@@ -185,12 +185,13 @@ impl Shard {
         ))
     }
 
-    /// Takes word that the rank's link has sent and dropped its oldest frame. Returns the slice's
+    /// The rank's link has sent its oldest frame. Returns the slice's
     /// timeline if every rank now has been sent the result.
     pub fn sent(&mut self, rank: usize) -> Option<Timeline> {
-        let slot = self.slot(self.lanes[rank].sent);
-        let lane = self.lanes.get_mut(rank).filter(|lane| lane.sent < lane.queued)?;
-        lane.sent += 1;
+        let slot = self.slot(self.ranks[rank].sent);
+        let progress =
+            self.ranks.get_mut(rank).filter(|progress| progress.sent < progress.queued)?;
+        progress.sent += 1;
         let done = self.departing[slot].take_if(|departing| {
             departing.unsent -= 1;
             departing.unsent == 0
@@ -202,16 +203,16 @@ impl Shard {
     /// that is reduced, and then the cause.
     pub fn lose(&mut self, rank: usize, cause: &str) {
         self.stop(false, format!("lost rank {rank}: {cause}"));
-        let lane = &mut self.lanes[rank];
-        (lane.lost, lane.queued) = (true, self.reduced);
-        for _ in lane.sent..self.reduced {
+        let progress = &mut self.ranks[rank];
+        (progress.lost, progress.queued) = (true, self.reduced);
+        for _ in progress.sent..self.reduced {
             self.sent(rank);
         }
     }
 
     /// How many whole slices of the rank wait for other ranks'.
     pub fn lead(&self, rank: usize) -> u64 {
-        self.lanes[rank].received - self.reduced
+        self.ranks[rank].received - self.reduced
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -219,7 +220,7 @@ impl Shard {
     }
 
     /// The mapping behind all its buffers.
-    pub fn pool(&self) -> &Pool {
+    pub fn pool(&self) -> &BufferPool {
         &self.pool
     }
 
@@ -234,7 +235,7 @@ impl Shard {
 
     /// Each rank's time behind the first rank, summed over all its slices.
     pub fn lags(&self) -> impl Iterator<Item = Duration> {
-        self.lanes.iter().map(|lane| lane.lag)
+        self.ranks.iter().map(|progress| progress.lag)
     }
 
     /// Since when the oldest slice has been gathering, and the ranks that it lacks.

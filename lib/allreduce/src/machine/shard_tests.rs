@@ -24,7 +24,7 @@ fn drain(shard: &mut Shard, rank: usize) -> Vec<String> {
         frames.push(match payload {
             Source::Buffer(buffer, _) => buffer[0].to_string(),
             Source::Bytes(text) => String::from_utf8(text).unwrap(),
-            Source::Region(_) => panic!("a shard lends nothing"),
+            Source::Region(_) => panic!("a shard sends only its own buffers"),
         });
         shard.sent(rank);
     }

@@ -1,9 +1,9 @@
 //! Who reduces what: the shares, the sizes that follow from them, and the map from slices to shards.
 
-mod dealer;
+mod scheduler;
 mod shares;
 
-pub use dealer::Dealer;
+pub use scheduler::WeightedScheduler;
 use serde::{Deserialize, Serialize};
 pub use shares::{Cluster, Shares};
 

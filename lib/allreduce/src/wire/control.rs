@@ -29,13 +29,13 @@ pub enum Report {
     Draining {
         host: HostId,
     },
-    /// The rank deals no more slices, and holds the results of the first `held`.
+    /// The rank deals no more slices, and holds the results of the first `completed_prefix`.
     Halted {
-        held: u64,
+        completed_prefix: u64,
     },
-    /// The rank wants to close once nobody can need its first `held` slices again.
+    /// The rank wants to close once nobody can need its first `completed_prefix` slices again.
     Leaving {
-        held: u64,
+        completed_prefix: u64,
     },
     Flushed,
     Failed {

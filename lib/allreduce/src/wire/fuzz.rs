@@ -99,9 +99,9 @@ fn reports() {
         both(Report::Ready { epoch: 0 }),
         both(Report::Draining { host: 0 }),
         both(Report::Lost { epoch: 0, host: 0, cause: "reset".into() }),
-        both(Report::Halted { held: 5 }),
+        both(Report::Halted { completed_prefix: 5 }),
         both(Report::Ready { epoch: 1 }),
-        both(Report::Leaving { held: 9 }),
+        both(Report::Leaving { completed_prefix: 9 }),
         both(Report::Flushed),
     ];
     // A hello in the name of a rank that does not exist must not count.
@@ -112,7 +112,7 @@ fn reports() {
         let (mut coordinator, mut planned) = (Coordinator::new(2, policy), false);
         coordinator.set_servers(&[address(1)]);
         for (second, report) in messages::<(bool, Report)>(input) {
-            coordinator.hear(second.into(), report);
+            coordinator.handle_message(second.into(), report);
             coordinator.tick();
             while let Some(order) = coordinator.next_order() {
                 let Order::Plan(plan) = order else { continue };
@@ -146,7 +146,7 @@ fn orders() {
         let (mut member, mut pipeline) = (Member::default(), Pipeline::new(Wire::Exact));
         let mut linked = false;
         for order in messages(input) {
-            member.obey(order, &mut pipeline);
+            member.handle_order(order, &mut pipeline);
             while let Some(action) = member.next_action() {
                 match action {
                     Action::Probe(host, _) => member.probed(host, Ok(INFO)),

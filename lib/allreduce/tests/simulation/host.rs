@@ -22,7 +22,7 @@ pub struct Host {
     /// Each rank's session, and the last plan that it joined.
     seats: Vec<Option<(Session, u64)>>,
     epoch: u64,
-    stations: Vec<Station>,
+    stations: Vec<ShardDriver>,
     pub load: Load,
 }
 
@@ -33,7 +33,7 @@ pub struct Load {
 }
 
 #[derive(Debug)]
-struct Station {
+struct ShardDriver {
     shard: Shard,
     receiving: Vec<Option<Buffer>>,
 }
@@ -205,7 +205,7 @@ impl Host {
                     );
                 }
             }
-            let station = |_| Station {
+            let station = |_| ShardDriver {
                 shard: Shard::new(spec).unwrap(),
                 receiving: (0..spec.ranks).map(|_| None).collect(),
             };
@@ -226,7 +226,7 @@ impl Host {
         }
     }
 
-    fn station(&mut self, link: Link) -> Option<&mut Station> {
+    fn station(&mut self, link: Link) -> Option<&mut ShardDriver> {
         let current = self.link(link.shard.into(), link.session.rank.into()) == Some(link);
         self.stations.get_mut(usize::from(link.shard)).filter(|_| current)
     }
@@ -248,14 +248,14 @@ impl Host {
     }
 
     fn write(&mut self, link: Link, network: &mut Network) {
-        let Some(Station { shard, .. }) = self.station(link) else { return };
+        let Some(ShardDriver { shard, .. }) = self.station(link) else { return };
         let (rank, worker) = (usize::from(link.session.rank), shard.spec().worker);
         let mut wrote = false;
         while let Some((frame, payload)) = shard.next_frame(rank) {
             let bytes = match payload {
                 Source::Buffer(buffer, len) => buffer[..len].into(),
                 Source::Bytes(bytes) => bytes.into(),
-                Source::Region(_) => unreachable!("a shard lends nothing"),
+                Source::Region(_) => unreachable!("a shard sends only its own buffers"),
             };
             network.send(Pipe::Link(link, false), Event::Rank(rank, ToRank::Header(link, frame)));
             network.send(Pipe::Link(link, false), Event::Rank(rank, ToRank::Payload(link, bytes)));

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use sumcast_allreduce::machine::{Action, Dispatch, Landing, Member, Pipeline, Route, ShardSpec};
+use sumcast_allreduce::machine::{
+    Action, Destination, Dispatch, Member, Pipeline, Route, ShardSpec,
+};
 use sumcast_allreduce::wire::control::{HostId, Order, Plan, Report};
 use sumcast_allreduce::wire::{Frame, Notice};
 
@@ -38,7 +40,7 @@ pub struct Rank<'a> {
 struct Port {
     link: Link,
     open: bool,
-    incoming: Option<(Frame, Landing)>,
+    incoming: Option<(Frame, Destination)>,
 }
 
 impl<'a> Rank<'a> {
@@ -103,7 +105,7 @@ impl<'a> Rank<'a> {
                 {
                     plan.resume += u64::from(plan.resume > 0);
                 }
-                self.member.obey(*order, &mut self.pipeline);
+                self.member.handle_order(*order, &mut self.pipeline);
             }
             ToRank::Probed(id, finding) => self.member.probed(id, *finding),
             ToRank::Joined(session, epoch, slots) => {
@@ -112,7 +114,7 @@ impl<'a> Rank<'a> {
                 match (self.host_id(session).filter(|_| current), slots) {
                     (Some(id), Some(slots)) => self.member.joined(id, slots),
                     (Some(id), None) => {
-                        self.hang_up(session, network);
+                        self.close(session, network);
                         self.member.host_lost(id, "refused".to_owned());
                     }
                     (None, _) => {}
@@ -123,7 +125,7 @@ impl<'a> Rank<'a> {
             }
             ToRank::SessionEnded(session, ending) => {
                 let Some(id) = self.host_id(session) else { return Ok(()) };
-                self.hang_up(session, network);
+                self.close(session, network);
                 match ending {
                     Ending::Closed => self.member.host_lost(id, "closed".to_owned()),
                     Ending::Silent => {
@@ -198,7 +200,7 @@ impl<'a> Rank<'a> {
             let join = ToHost::Join(session, plan.epoch, placement.shards as usize, Box::new(spec));
             network.send(Pipe::Session(session, true), Event::Host(host.into(), join));
         }
-        earlier.into_values().for_each(|(_, session, _)| self.hang_up(session, network));
+        earlier.into_values().for_each(|(_, session, _)| self.close(session, network));
     }
 
     fn link(&mut self, plan: &Plan, routes: &[Route], network: &mut Network) -> Result<(), String> {
@@ -296,13 +298,13 @@ impl<'a> Rank<'a> {
                 return Ok(());
             }
             (ToRank::Header(_, frame), _) => {
-                self.ports[shard].incoming = Some((frame, Landing::Discard));
+                self.ports[shard].incoming = Some((frame, Destination::Discard));
                 return Ok(());
             }
             (ToRank::Payload(_, bytes), Some((frame @ Frame::Result(slice), landing))) => {
                 self.write(frame, landing, &bytes)?;
                 self.frames += 1;
-                self.pipeline.landed(slice.index);
+                self.pipeline.received(slice.index);
                 self.collect();
                 return Ok(());
             }
@@ -322,8 +324,8 @@ impl<'a> Rank<'a> {
         Ok(())
     }
 
-    fn write(&mut self, frame: Frame, landing: Landing, bytes: &[u8]) -> Result<(), String> {
-        if let (Frame::Result(slice), Landing::Output(offset)) = (frame, landing) {
+    fn write(&mut self, frame: Frame, landing: Destination, bytes: &[u8]) -> Result<(), String> {
+        if let (Frame::Result(slice), Destination::Output(offset)) = (frame, landing) {
             let (_, output) =
                 self.memory.get_mut(&slice.operation).ok_or("wrote an output that was freed")?;
             output[offset..][..slice.memory_len()].copy_from_slice(&if slice.narrowed {
@@ -358,7 +360,7 @@ impl<'a> Rank<'a> {
         self.sessions.get(&session.host).filter(|&&(_, own, _)| own == session).map(|&(id, ..)| id)
     }
 
-    fn hang_up(&mut self, session: Session, network: &mut Network) {
+    fn close(&mut self, session: Session, network: &mut Network) {
         self.sessions.remove(&session.host);
         network.send(
             Pipe::Session(session, true),

@@ -139,7 +139,7 @@ impl<'a> World<'a> {
 
     fn coordinate(&mut self, event: ToCoordinator) {
         match event {
-            ToCoordinator::Report(rank, report) => self.coordinator.hear(rank, *report),
+            ToCoordinator::Report(rank, report) => self.coordinator.handle_message(rank, *report),
             ToCoordinator::Closed(rank) => self.coordinator.gone(rank, "connection closed"),
             ToCoordinator::Silent(rank) => self.coordinator.silent(rank, "was silent"),
             ToCoordinator::Tick => {

@@ -10,7 +10,7 @@ use mio::net::TcpStream;
 use mio::{Events, Poll, Registry, Token, Waker};
 
 use super::Direction;
-use super::lane::{Lane, Progress};
+use super::data_stream::{DataStream, Progress};
 use crate::sync::lock;
 
 const STOP: Token = Token(usize::MAX);
@@ -19,7 +19,7 @@ const STOP: Token = Token(usize::MAX);
 #[derive(Debug)]
 pub struct Helpers {
     threads: usize,
-    pool: Mutex<Weak<Pool>>,
+    pool: Mutex<Weak<ThreadPool>>,
 }
 
 impl Helpers {
@@ -28,13 +28,13 @@ impl Helpers {
         Self { threads: threads.max(1), pool: Mutex::default() }
     }
 
-    pub(super) fn pool(&self) -> io::Result<Arc<Pool>> {
+    pub(super) fn pool(&self) -> io::Result<Arc<ThreadPool>> {
         let mut shared = lock(&self.pool);
         if let Some(pool) = shared.upgrade() {
             return Ok(pool);
         }
         let helpers = (0..self.threads).map(|_| Helper::start()).collect::<io::Result<_>>()?;
-        let pool = Arc::new(Pool { helpers, adopted: Default::default() });
+        let pool = Arc::new(ThreadPool { helpers, adopted: Default::default() });
         *shared = Arc::downgrade(&pool);
         Ok(pool)
     }
@@ -42,38 +42,39 @@ impl Helpers {
 
 /// Dropping it joins the threads.
 #[derive(Debug)]
-pub(super) struct Pool {
+pub(super) struct ThreadPool {
     helpers: Vec<Helper>,
     /// Lanes so far, by direction.
     adopted: [AtomicUsize; 2],
 }
 
-impl Pool {
+impl ThreadPool {
     pub fn adopt(
         &self,
         stream: TcpStream,
         direction: Direction,
         progress: Arc<Progress>,
-    ) -> io::Result<Arc<Lane>> {
+    ) -> io::Result<Arc<DataStream>> {
         // The directions are dealt from opposite halves: a ring is busy in both at once.
         let (side, count) = (direction as usize, self.helpers.len());
         let serial = self.adopted[side].fetch_add(1, Ordering::Relaxed);
-        let roster = &self.helpers[(serial + side * count / 2) % count].roster;
+        let table = &self.helpers[(serial + side * count / 2) % count].table;
         let token = Token(2 * serial + side);
-        let lane = Arc::new(Lane::new(stream, direction, token, Arc::clone(roster), progress)?);
-        lock(&roster.lanes).insert(token, Arc::clone(&lane));
+        let lane =
+            Arc::new(DataStream::new(stream, direction, token, Arc::clone(table), progress)?);
+        lock(&table.lanes).insert(token, Arc::clone(&lane));
         Ok(lane)
     }
 }
 
 /// The lanes of one helper.
 #[derive(Debug)]
-pub(super) struct Roster {
+pub(super) struct StreamTable {
     pub registry: Registry,
-    lanes: Mutex<HashMap<Token, Arc<Lane>>>,
+    lanes: Mutex<HashMap<Token, Arc<DataStream>>>,
 }
 
-impl Roster {
+impl StreamTable {
     pub fn remove(&self, token: Token) {
         lock(&self.lanes).remove(&token);
     }
@@ -81,7 +82,7 @@ impl Roster {
 
 #[derive(Debug)]
 struct Helper {
-    roster: Arc<Roster>,
+    table: Arc<StreamTable>,
     stop: Waker,
     thread: Option<JoinHandle<()>>,
 }
@@ -91,10 +92,10 @@ impl Helper {
         let poll = Poll::new()?;
         let stop = Waker::new(poll.registry(), STOP)?;
         let registry = poll.registry().try_clone()?;
-        let roster = Arc::new(Roster { registry, lanes: Mutex::default() });
-        let served = Arc::clone(&roster);
+        let table = Arc::new(StreamTable { registry, lanes: Mutex::default() });
+        let served = Arc::clone(&table);
         let thread = thread::Builder::new().name("sumcast-net".into());
-        Ok(Self { roster, stop, thread: Some(thread.spawn(move || serve(poll, &served))?) })
+        Ok(Self { table, stop, thread: Some(thread.spawn(move || serve(poll, &served))?) })
     }
 }
 
@@ -106,7 +107,7 @@ impl Drop for Helper {
     }
 }
 
-fn serve(mut poll: Poll, roster: &Roster) {
+fn serve(mut poll: Poll, table: &StreamTable) {
     let mut events = Events::with_capacity(64);
     loop {
         match poll.poll(&mut events, None) {
@@ -114,14 +115,14 @@ fn serve(mut poll: Poll, roster: &Roster) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => {
                 let failure = || io::Error::other(format!("a helper thread failed: {error}"));
-                return lock(&roster.lanes).values().for_each(|lane| lane.report(Err(failure())));
+                return lock(&table.lanes).values().for_each(|lane| lane.report(Err(failure())));
             }
         }
         for event in &events {
             if event.token() == STOP {
                 return;
             }
-            let lane = lock(&roster.lanes).get(&event.token()).cloned();
+            let lane = lock(&table.lanes).get(&event.token()).cloned();
             if let Some(lane) = lane {
                 lane.take_turn();
             }

@@ -14,7 +14,7 @@ use super::{Channel, Direction, Error, Helpers, Invitation, MAX_LANES, Rdma};
 use crate::{random, socket};
 
 /// Connections that may owe their hello at once. Past this the oldest is dropped.
-const MAX_STRANGERS: usize = 64;
+const MAX_PENDING: usize = 64;
 
 /// How long the kernel keeps a connection that has sent nothing away from the listener.
 const DEFER_SECONDS: libc::c_int = 60;
@@ -23,14 +23,14 @@ const DEFER_SECONDS: libc::c_int = 60;
 pub struct Listener {
     socket: TcpListener,
     invitation: Invitation,
-    strangers: VecDeque<Stranger>,
+    pending: VecDeque<PendingConnection>,
     /// Each dialer's main stream, then its lanes. Only holders of the secret get here.
     dialers: BTreeMap<DialerId, Vec<Option<(TcpStream, SocketAddr)>>>,
     rdma: Option<Rdma>,
     upgrades: Vec<Upgrading>,
 }
 
-struct Stranger {
+struct PendingConnection {
     stream: TcpStream,
     peer: SocketAddr,
     hello: Hello,
@@ -43,8 +43,8 @@ impl Listener {
         defer_accept(&socket);
         let (address, secret) = (socket.local_addr()?, random()?);
         let invitation = Invitation { address, lanes, rdma: rdma.is_some(), secret };
-        let (strangers, dialers, upgrades) = Default::default();
-        Ok(Self { socket, invitation, strangers, dialers, rdma, upgrades })
+        let (pending, dialers, upgrades) = Default::default();
+        Ok(Self { socket, invitation, pending, dialers, rdma, upgrades })
     }
 
     pub fn invitation(&self) -> Invitation {
@@ -53,15 +53,15 @@ impl Listener {
 
     /// Gives a channel once all its streams have come.
     pub fn accept(&mut self, helpers: &Helpers) -> Result<Option<Channel>, Error> {
-        for _ in 0..self.strangers.len() {
-            if let Some(stranger) = self.strangers.pop_front() {
-                self.hear(stranger)?;
+        for _ in 0..self.pending.len() {
+            if let Some(connection) = self.pending.pop_front() {
+                self.hear(connection)?;
             }
         }
         // Bounded, so that a flood cannot keep the caller here.
-        for _ in 0..MAX_STRANGERS {
+        for _ in 0..MAX_PENDING {
             let Some((stream, peer)) = socket::accept(&self.socket)? else { break };
-            self.hear(Stranger { stream, peer, hello: Hello::default(), filled: 0 })?;
+            self.hear(PendingConnection { stream, peer, hello: Hello::default(), filled: 0 })?;
         }
         let mut upgrades = self.upgrades.iter().enumerate();
         if let Some((index, outcome)) =
@@ -79,29 +79,29 @@ impl Listener {
     }
 
     /// Admits the connection, drops it, or keeps it to hear more.
-    fn hear(&mut self, mut stranger: Stranger) -> io::Result<()> {
+    fn hear(&mut self, mut connection: PendingConnection) -> io::Result<()> {
         use io::ErrorKind::{Interrupted, WouldBlock};
-        match stranger.stream.read(&mut stranger.hello[stranger.filled..]) {
-            Ok(count @ 1..) => stranger.filled += count,
+        match connection.stream.read(&mut connection.hello[connection.filled..]) {
+            Ok(count @ 1..) => connection.filled += count,
             Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
             Ok(0) | Err(_) => return Ok(()),
         }
-        if stranger.filled < stranger.hello.len() {
-            if self.strangers.len() == MAX_STRANGERS {
-                self.strangers.pop_front();
+        if connection.filled < connection.hello.len() {
+            if self.pending.len() == MAX_PENDING {
+                self.pending.pop_front();
             }
-            self.strangers.push_back(stranger);
+            self.pending.push_back(connection);
             return Ok(());
         }
-        let [start @ .., number] = stranger.hello;
+        let [start @ .., number] = connection.hello;
         let Some((secret, &dialer)) = start.split_last_chunk() else { return Ok(()) };
         // In constant time, so that a guess learns nothing.
         let difference = secret.iter().zip(self.invitation.secret).fold(0, |d, (a, b)| d | (a ^ b));
         let lanes = self.invitation.lanes;
         if let Some(rdma) = self.rdma.clone().filter(|_| (difference, number) == (0, UPGRADE)) {
-            keep_alive(&stranger.stream);
+            keep_alive(&connection.stream);
             let upgrade =
-                Upgrading::start(stranger.peer, Direction::Receive, stranger.stream, rdma);
+                Upgrading::start(connection.peer, Direction::Receive, connection.stream, rdma);
             self.upgrades.push(upgrade?);
             return Ok(());
         }
@@ -111,15 +111,15 @@ impl Listener {
         let streams =
             self.dialers.entry(dialer).or_insert_with(|| (0..=lanes).map(|_| None).collect());
         if let Some(place @ None) = streams.get_mut(usize::from(number)) {
-            keep_alive(&stranger.stream);
-            *place = Some((stranger.stream, stranger.peer));
+            keep_alive(&connection.stream);
+            *place = Some((connection.stream, connection.peer));
         }
         Ok(())
     }
 }
 
 /// Keeps silent connections from costing descriptors, or a slow dialer its place among the
-/// strangers. Without it they are still bounded.
+/// pending. Without it they are still bounded.
 fn defer_accept(listener: &TcpListener) {
     let (value, len) = (std::ptr::from_ref(&DEFER_SECONDS).cast(), size_of::<libc::c_int>() as _);
     // SAFETY: the option takes one `int`.

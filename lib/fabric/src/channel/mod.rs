@@ -5,12 +5,12 @@
 //! Larger messages are cut into pieces for the lanes, which [`Helpers`] move. If both ends bring
 //! [`Rdma`], the main stream only sets up queue pairs.
 
+mod data_stream;
 mod dialer;
 #[cfg(test)]
 mod fuzz;
 mod helpers;
 mod invitation;
-mod lane;
 mod listener;
 mod main_stream;
 mod stripes;
@@ -75,7 +75,7 @@ pub struct Channel {
     peer: SocketAddr,
     direction: Direction,
     transport: Transport,
-    setback: Option<String>,
+    fallback_reason: Option<String>,
     /// The memory of each request that has not been polled to its end.
     requests: [Option<Region>; MAX_REQUESTS],
     failure: Option<Error>,
@@ -92,9 +92,16 @@ impl Channel {
         peer: SocketAddr,
         direction: Direction,
         transport: Transport,
-        setback: Option<String>,
+        fallback_reason: Option<String>,
     ) -> Self {
-        Self { peer, direction, transport, setback, requests: [None; MAX_REQUESTS], failure: None }
+        Self {
+            peer,
+            direction,
+            transport,
+            fallback_reason,
+            requests: [None; MAX_REQUESTS],
+            failure: None,
+        }
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -102,8 +109,8 @@ impl Channel {
     }
 
     /// Why it is on TCP, although this end has an RDMA port.
-    pub fn setback(&self) -> Option<&str> {
-        self.setback.as_deref()
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.fallback_reason.as_deref()
     }
 
     pub fn direction(&self) -> Direction {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use mio::net::TcpStream;
 
-use super::helpers::Pool;
-use super::lane::{Lane, Progress};
+use super::data_stream::{DataStream, Progress};
+use super::helpers::ThreadPool;
 use super::{Direction, Helpers};
 use crate::Region;
 
@@ -19,10 +19,10 @@ const MIN_PIECE: usize = 128 << 10;
 
 #[derive(Debug)]
 pub(super) struct Stripes {
-    lanes: Vec<Arc<Lane>>,
+    lanes: Vec<Arc<DataStream>>,
     next_lane: usize,
     progress: Arc<Progress>,
-    pool: Option<Arc<Pool>>,
+    pool: Option<Arc<ThreadPool>>,
 }
 
 impl Stripes {

@@ -55,7 +55,7 @@ impl Streams {
         if region.is_on_gpu() {
             let staging =
                 self.staging.as_mut().ok_or_else(|| io::Error::other("GPU memory needs RDMA"))?;
-            region = staging.stand_in(request, region, self.direction)?;
+            region = staging.staging(request, region, self.direction)?;
         }
         self.main.start(request, region, &mut self.stripes);
         Ok(())
@@ -99,7 +99,7 @@ impl Streams {
 }
 
 impl Staging {
-    fn stand_in(
+    fn staging(
         &mut self,
         request: usize,
         region: Region,

@@ -80,12 +80,12 @@ pub(super) fn over_tcp(
     helpers: &Helpers,
     rdma: Option<(&Rdma, impl fmt::Display)>,
 ) -> Result<Channel, Error> {
-    let (domain, setback) = match rdma {
+    let (domain, fallback_reason) = match rdma {
         Some((rdma, cause)) if rdma.required => {
             return Err(Error::NoRdma { peer, cause: cause.to_string() });
         }
         rdma => rdma.map(|(rdma, cause)| (rdma.domain.clone(), cause.to_string())).unzip(),
     };
     let streams = Streams::new(peer, direction, streams, helpers, domain)?;
-    Ok(Channel::new(peer, direction, Transport::Tcp(Box::new(streams)), setback))
+    Ok(Channel::new(peer, direction, Transport::Tcp(Box::new(streams)), fallback_reason))
 }

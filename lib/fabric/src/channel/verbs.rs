@@ -36,7 +36,7 @@ impl Writes {
     }
 
     pub fn start(&mut self, request: usize, region: Region) -> Result<(), Error> {
-        if region.place().is_none() && !region.is_empty() {
+        if region.remote_address().is_none() && !region.is_empty() {
             return Err(io::Error::other("RDMA needs registered memory").into());
         }
         self.lens[request] = None;

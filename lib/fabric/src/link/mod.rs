@@ -96,7 +96,7 @@ impl Link {
     pub fn reaches(&self, region: Region) -> bool {
         match self.0 {
             Transport::Tcp(_) => !region.is_on_gpu(),
-            Transport::Verbs(_) => region.place().is_some(),
+            Transport::Verbs(_) => region.remote_address().is_some(),
         }
     }
 

@@ -1,5 +1,5 @@
 //! A link over TCP. System calls gather frames, and scatter a payload and the next header. Large
-//! payloads whose pool allows it are not copied: the kernel borrows their pages.
+//! payloads whose pool allows it leave by `sendfile`.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -23,7 +23,7 @@ pub struct Stream {
     outgoing: VecDeque<(Header, Source)>,
     /// Bytes of the first outgoing frame that are on their way.
     sent: usize,
-    lends: bool,
+    uses_sendfile: bool,
     header: Header,
     header_filled: usize,
     /// The payload being received, and how much of it has come.
@@ -47,7 +47,7 @@ impl Stream {
             stream,
             outgoing: VecDeque::with_capacity(depth),
             sent: 0,
-            lends: true,
+            uses_sendfile: true,
             header: [0; HEADER_LEN],
             header_filled: 0,
             payload: None,
@@ -74,9 +74,9 @@ impl Stream {
 
     pub fn flush(&mut self) -> usize {
         let queued = self.outgoing.len();
-        // A lent payload leaves apart from its header, and in pieces that do not fill packets.
+        // With `sendfile` a payload leaves apart from its header, and in pieces that do not fill packets.
         let corks = self.writable
-            && self.outgoing.front().is_some_and(|(_, payload)| self.loan(payload).is_some());
+            && self.outgoing.front().is_some_and(|(_, payload)| self.file_range(payload).is_some());
         if corks {
             socket::cork(&self.stream, true);
         }
@@ -123,13 +123,13 @@ impl Stream {
         socket::make_room(&self.stream, bytes);
     }
 
-    /// Where the first `len` bytes of the buffer lie, if this link would lend them.
+    /// Where the first `len` bytes of the buffer lie, if this link would use `sendfile` for them.
     pub fn pages<'a>(
         &self,
         buffer: &'a Buffer,
         len: usize,
     ) -> Option<(BorrowedFd<'a>, Range<usize>)> {
-        let (file, start) = self.lends.then(|| buffer.loan(len))??;
+        let (file, start) = self.uses_sendfile.then(|| buffer.file_range(len))??;
         Some((file, start..start + len))
     }
 
@@ -148,13 +148,13 @@ impl Stream {
 
     fn send_some(&mut self) -> io::Result<()> {
         let done = self.sent.checked_sub(HEADER_LEN);
-        let loan = done.and_then(|_| self.loan(&self.outgoing.front()?.1));
-        match loan.zip(done) {
+        let file_range = done.and_then(|_| self.file_range(&self.outgoing.front()?.1));
+        match file_range.zip(done) {
             Some(((file, range), done)) => {
                 match socket::send_pages(&self.stream, file, range.start + done..range.end) {
-                    Ok(0) => self.lends = false,
+                    Ok(0) => self.uses_sendfile = false,
                     Ok(taken) => self.sent += taken,
-                    Err(error) if is_refusal(&error) => self.lends = false,
+                    Err(error) if is_refusal(&error) => self.uses_sendfile = false,
                     Err(error) => return Err(error),
                 }
             }
@@ -169,13 +169,13 @@ impl Stream {
         Ok(())
     }
 
-    /// Sends the frames up to the first payload that is to be lent.
+    /// Sends the frames up to the first payload that leaves by `sendfile`.
     fn copy_batch(&mut self) -> io::Result<()> {
         let mut parts = [Region::EMPTY.iovec(); 2 * BATCH];
         let (mut count, mut offered, mut skip) = (0, 0, self.sent);
         for (header, payload) in self.outgoing.iter().take(BATCH) {
-            let loan_follows = self.loan(payload).is_some();
-            for part in [Some(readable(header)), (!loan_follows).then(|| payload.iovec())]
+            let sendfile_follows = self.file_range(payload).is_some();
+            for part in [Some(readable(header)), (!sendfile_follows).then(|| payload.iovec())]
                 .into_iter()
                 .flatten()
             {
@@ -187,7 +187,7 @@ impl Stream {
                     offered += rest.iov_len;
                 }
             }
-            if loan_follows {
+            if sendfile_follows {
                 break;
             }
         }
@@ -199,7 +199,7 @@ impl Stream {
         Ok(())
     }
 
-    fn loan<'a>(&self, payload: &'a Source) -> Option<(BorrowedFd<'a>, Range<usize>)> {
+    fn file_range<'a>(&self, payload: &'a Source) -> Option<(BorrowedFd<'a>, Range<usize>)> {
         let Source::Buffer(buffer, _) = payload else { return None };
         self.pages(buffer, payload.iovec().iov_len)
     }
@@ -247,7 +247,7 @@ impl Sink {
     }
 }
 
-/// Whether the system will not lend pages, as in some sandboxes. The socket itself is sound then.
+/// Whether the system refuses `sendfile`, as in some sandboxes. The socket itself is sound then.
 fn is_refusal(error: &io::Error) -> bool {
     use libc::{EACCES, EINVAL, ENOMEM, ENOSYS, EOPNOTSUPP, EPERM};
     matches!(error.raw_os_error(), Some(EACCES | EINVAL | ENOMEM | ENOSYS | EOPNOTSUPP | EPERM))

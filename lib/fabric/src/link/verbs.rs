@@ -1,4 +1,4 @@
-//! A link over RDMA. Headers go ahead as memos, and each payload is written to its sink.
+//! A link over RDMA. Headers go ahead as control messages, and each payload is written to its sink.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 
 use super::{Arrival, HEADER_LEN, Header, Sink, Source};
 use crate::sync::Spin;
-use crate::verbs::{Connection, Memo, WINDOW};
+use crate::verbs::{Connection, ControlMessage, WINDOW};
 use crate::{Buffer, Region};
 
 #[derive(Debug)]
@@ -82,7 +82,7 @@ impl Frames {
 
     pub fn send(&mut self, header: Header, mut payload: Source) {
         if let Source::Bytes(bytes) = &payload
-            && let Some(mut copy) = self.stand_in(bytes.len())
+            && let Some(mut copy) = self.staging(bytes.len())
         {
             copy.copy_from_slice(bytes);
             payload = Source::Buffer(Arc::new(copy), bytes.len());
@@ -103,10 +103,10 @@ impl Frames {
                 // Their stand-in could not be made, which ended the connection.
                 Source::Bytes(_) => break,
             };
-            let (pipe, mut memo): (_, Memo) = (&mut self.connection.pipe, [0; _]);
-            memo[..HEADER_LEN].copy_from_slice(header);
-            memo[HEADER_LEN..].copy_from_slice(&pipe.taken.to_le_bytes());
-            pipe.send_memo(&memo);
+            let (pipe, mut message): (_, ControlMessage) = (&mut self.connection.pipe, [0; _]);
+            message[..HEADER_LEN].copy_from_slice(header);
+            message[HEADER_LEN..].copy_from_slice(&pipe.taken.to_le_bytes());
+            pipe.send_control_message(&message);
             pipe.write(payload);
             self.announced += 1;
         }
@@ -116,13 +116,13 @@ impl Frames {
 
     pub fn receive(&mut self) -> io::Result<Option<Arrival>> {
         if let Some(len) = self.connection.pipe.take_landed()
-            && let Some((mut sink, stand_in)) = self.sinks.pop_front()
+            && let Some((mut sink, staging)) = self.sinks.pop_front()
         {
             if len != sink.len() {
                 return Err(io::Error::other("a payload is not as long as its header says"));
             }
-            if let (Sink::Bytes(bytes), Some(stand_in)) = (&mut sink, stand_in) {
-                bytes.copy_from_slice(&stand_in);
+            if let (Sink::Bytes(bytes), Some(staging)) = (&mut sink, staging) {
+                bytes.copy_from_slice(&staging);
             }
             return Ok(Some(Arrival::Payload(sink)));
         }
@@ -130,12 +130,12 @@ impl Frames {
             return Err(io::Error::new(cause.kind(), Arc::clone(cause)));
         }
         // The peer may hold a frame whose acknowledgement is still on its way to us.
-        let is_due = |memo: &mut Memo| {
-            let held = memo.last_chunk().map_or(0, |&count| u64::from_le_bytes(count));
+        let is_due = |message: &mut ControlMessage| {
+            let held = message.last_chunk().map_or(0, |&count| u64::from_le_bytes(count));
             held <= self.reported && self.sinks.len() < WINDOW
         };
-        let memo = self.connection.pipe.memos.pop_front_if(is_due);
-        let header = memo.and_then(|memo| memo.first_chunk().copied());
+        let message = self.connection.pipe.control_messages.pop_front_if(is_due);
+        let header = message.and_then(|message| message.first_chunk().copied());
         if header.is_none() {
             self.post();
         }
@@ -143,14 +143,14 @@ impl Frames {
     }
 
     pub fn place(&mut self, sink: Sink) {
-        let stand_in = matches!(sink, Sink::Bytes(_)).then(|| self.stand_in(sink.len())).flatten();
-        let region = match (&sink, &stand_in) {
+        let staging = matches!(sink, Sink::Bytes(_)).then(|| self.staging(sink.len())).flatten();
+        let region = match (&sink, &staging) {
             (Sink::Region(region), _) => *region,
             (Sink::Buffer(buffer, _), _) | (_, Some(buffer)) => self.region(buffer, sink.len()),
             (Sink::Bytes(_), None) => Region::EMPTY,
         };
         self.connection.pipe.offer(region);
-        self.sinks.push_back((sink, stand_in));
+        self.sinks.push_back((sink, staging));
     }
 
     pub fn wants_turn(&mut self) -> bool {
@@ -188,7 +188,7 @@ impl Frames {
     }
 
     /// Ends the connection if it cannot be had.
-    fn stand_in(&mut self, len: usize) -> Option<Buffer> {
+    fn staging(&mut self, len: usize) -> Option<Buffer> {
         let made = Buffer::registered(len, &self.connection.domain);
         made.map_err(|cause| self.connection.end(cause)).ok()
     }

@@ -47,8 +47,8 @@ impl Connection {
 
     /// Ends the connection if the peer has.
     pub fn check_stream(&mut self) {
-        let mut farewell = [0; 8];
-        let cause = match self.stream.read(&mut farewell) {
+        let mut count = [0; 8];
+        let cause = match self.stream.read(&mut count) {
             Ok(_) => io::Error::new(io::ErrorKind::UnexpectedEof, "connection closed"),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return self.check_stream(),
@@ -56,7 +56,7 @@ impl Connection {
         };
         // What landed before the peer went still counts.
         let _ = self.pipe.collect();
-        self.pipe.confirm(u64::from_le_bytes(farewell));
+        self.pipe.confirm(u64::from_le_bytes(count));
         self.end(cause);
     }
 

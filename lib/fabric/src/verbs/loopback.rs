@@ -31,7 +31,8 @@ impl Loopback {
     /// has arrived, and that earlier writes to `from` have. A failure takes the queue pair with it.
     pub fn copy(mut self, from: Region, to: Region) -> io::Result<Self> {
         for offset in (0..from.len()).step_by(self.max_message) {
-            let place = from.place().ok_or_else(|| io::Error::other("unregistered memory"))?;
+            let place =
+                from.remote_address().ok_or_else(|| io::Error::other("unregistered memory"))?;
             let local = to.slice(offset, self.max_message.min(from.len() - offset));
             let action = Action::Read(place.at(offset));
             self.pair.post(&[Work { id: 0, action, local, signalled: true }])?;

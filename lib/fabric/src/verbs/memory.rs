@@ -66,7 +66,7 @@ impl Domain {
         &self.0.protection
     }
 
-    /// Lets the NIC, and peers who are told the key, read and write `len` bytes at `start`.
+    /// Lets the NIC, and peers who are given the key, read and write `len` bytes at `start`.
     ///
     /// # Safety
     ///

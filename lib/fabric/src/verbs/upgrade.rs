@@ -70,7 +70,7 @@ impl Carrier {
     }
 
     /// Why an upgrade left the connection on TCP.
-    pub fn setback(&self) -> Option<&str> {
+    pub fn fallback_reason(&self) -> Option<&str> {
         match self {
             Self::Tcp(_, cause) => cause.as_deref(),
             Self::Verbs(_) => None,

@@ -6,7 +6,7 @@ use crate::Region;
 
 /// Where in a peer's registered memory to write or read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct RemoteAddress {
     pub address: u64,
     pub key: u32,
 }
@@ -15,10 +15,10 @@ pub struct Place {
 pub enum Action {
     /// Into the peer's next receive.
     Send,
-    Write(Place),
+    Write(RemoteAddress),
     /// Also ends the peer's next receive, which gets the number.
-    WriteAndTell(Place, u32),
-    Read(Place),
+    WriteWithImmediate(RemoteAddress, u32),
+    Read(RemoteAddress),
 }
 
 /// One request. `local` is empty or registered in the queue pair's domain, and in use until this
@@ -39,10 +39,10 @@ pub struct Completion {
     pub status: u32,
     /// Of a receive.
     pub len: u32,
-    pub told: Option<u32>,
+    pub immediate: Option<u32>,
 }
 
-impl Place {
+impl RemoteAddress {
     #[must_use]
     pub fn at(self, offset: usize) -> Self {
         Self { address: self.address.wrapping_add(offset as u64), ..self }

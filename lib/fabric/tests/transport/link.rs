@@ -131,7 +131,7 @@ fn a_shared_buffer_is_let_go_before_the_answer_to_it_comes() {
 fn lent_and_copied_payloads_mix_in_one_stream() {
     const LEN: usize = 300_000;
     let (mut pair, mut random) = (Pair::new(0), fastrand::Rng::with_seed(2));
-    let mut buffers = Buffer::pool_that_lends(12, LEN, 9).unwrap();
+    let mut buffers = Buffer::pool_for_sendfile(12, LEN, 9).unwrap();
     pair.ends[1].0.iter().for_each(|domain| buffers[0].pool_handle().register(domain).unwrap());
     buffers.iter_mut().for_each(|buffer| random.fill(buffer));
     let buffers: Vec<_> = buffers.into_iter().map(Arc::new).collect();

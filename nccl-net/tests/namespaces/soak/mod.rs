@@ -21,7 +21,7 @@ use self::veteran::Veteran;
 use crate::support::*;
 
 /// How many jobs there can be at once, beside the veteran.
-const BERTHS: usize = 3;
+const JOB_SLOTS: usize = 3;
 /// Pages that the allocator keeps, and stacks that have grown.
 const MEMORY_SLACK: usize = 1 << 20;
 
@@ -40,23 +40,23 @@ fn soak() {
     let mut world =
         World { network: Network::new(), random: Rng::with_seed(seed), counts: BTreeMap::new() };
     let mut fleet = Fleet::start(&mut world);
-    let berths: [[Host; MOST_RANKS]; BERTHS] = std::array::from_fn(|_| world.network.hosts());
+    let slots: [[Host; MOST_RANKS]; JOB_SLOTS] = std::array::from_fn(|_| world.network.hosts());
     let veteran = Veteran::start(world.network.hosts(), &fleet);
 
     let unused = fleet.servers[SURVIVOR].footprint();
-    Job::start_on(&berths[0], &fleet.servers[..=SURVIVOR], &[]).reduce([Work::f32_sum(1 << 20)]);
+    Job::start_on(&slots[0], &fleet.servers[..=SURVIVOR], &[]).reduce([Work::f32_sum(1 << 20)]);
     let first = settled(&fleet.servers[SURVIVOR], unused);
 
-    let mut tenants: [Option<Tenant>; BERTHS] = Default::default();
+    let mut tenants: [Option<Tenant>; JOB_SLOTS] = Default::default();
     let (start, mut minutes) = (Instant::now(), 0);
     while start.elapsed() < time {
-        let berth = world.random.usize(..BERTHS);
-        match tenants[berth].take() {
+        let slot = world.random.usize(..JOB_SLOTS);
+        match tenants[slot].take() {
             Some(tenant) if world.random.u8(..3) == 0 => tenant.leave(&mut world),
-            Some(tenant) => tenants[berth] = Some(tenant),
-            None => tenants[berth] = Tenant::arrive(&mut world, &berths[berth], &fleet),
+            Some(tenant) => tenants[slot] = Some(tenant),
+            None => tenants[slot] = Tenant::arrive(&mut world, &slots[slot], &fleet),
         }
-        episode(&mut world, &mut fleet, &mut tenants, &veteran, &berths);
+        episode(&mut world, &mut fleet, &mut tenants, &veteran, &slots);
         if start.elapsed().as_secs() / 60 > minutes {
             minutes += 1;
             let memory = format_size(fleet.servers[SURVIVOR].footprint().memory as u64);
@@ -81,7 +81,7 @@ fn episode(
     fleet: &mut Fleet,
     tenants: &mut [Option<Tenant>],
     veteran: &Veteran,
-    berths: &[[Host; MOST_RANKS]],
+    slots: &[[Host; MOST_RANKS]],
 ) {
     world.note("episodes", 1);
     veteran.job.order(&world.load());
@@ -89,7 +89,7 @@ fn episode(
     thread::sleep(Duration::from_millis(world.random.u64(..100)));
 
     for _ in 0..world.random.u8(..3) {
-        let rank_hosts = [berths.as_flattened(), &veteran.hosts].concat();
+        let rank_hosts = [slots.as_flattened(), &veteran.hosts].concat();
         let server = fleet.harm_or_heal(world, &rank_hosts);
         tenants.iter_mut().flatten().for_each(|tenant| tenant.distrust(server));
     }
@@ -97,7 +97,7 @@ fn episode(
     veteran.job.ranks[0].order(&Order::Stop);
 
     veteran.job.finish();
-    tenants.iter_mut().for_each(|berth| *berth = berth.take().and_then(|job| job.collect(world)));
+    tenants.iter_mut().for_each(|slot| *slot = slot.take().and_then(|job| job.collect(world)));
 }
 
 /// Waits until the server has no group, and the threads and descriptors that it had before any.

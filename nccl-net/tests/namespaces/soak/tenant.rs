@@ -27,9 +27,9 @@ enum Harm {
 
 impl Tenant {
     /// Returns none if the job is rightly refused.
-    pub fn arrive(world: &mut World, berth: &[Host], fleet: &Fleet) -> Option<Self> {
+    pub fn arrive(world: &mut World, slot: &[Host], fleet: &Fleet) -> Option<Self> {
         let random = &mut world.random;
-        let hosts = berth[..random.usize(1..=berth.len())].to_vec();
+        let hosts = slot[..random.usize(1..=slot.len())].to_vec();
         // Every other job has the survivor.
         let first = if random.bool() { 0 } else { random.usize(..=SERVERS) };
         let servers = first..random.usize((first + 1).min(SERVERS)..=SERVERS);

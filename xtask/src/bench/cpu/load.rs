@@ -82,7 +82,7 @@ impl Load {
             let links = group.links();
             Ok(Shape {
                 connections: links.tcp,
-                threads: links.lanes,
+                threads: links.io_threads,
                 slice_bytes: links.geometry.slice_bytes as usize,
                 window_bytes: links.geometry.window_bytes() as usize,
             })

@@ -79,7 +79,7 @@ impl Completions {
                 id: raw.wr_id(),
                 status: raw.error().map_or(0, |(status, _)| status),
                 len: raw.len() as u32,
-                told: raw.imm_data().map(u32::from_be),
+                immediate: raw.imm_data().map(u32::from_be),
             };
         }
         Ok(count)
@@ -270,8 +270,8 @@ impl Queues {
         (request.opcode, place) = match action {
             Action::Send => (Opcode::IBV_WR_SEND, Default::default()),
             Action::Write(place) => (Opcode::IBV_WR_RDMA_WRITE, place),
-            Action::WriteAndTell(place, told) => {
-                request.__bindgen_anon_1.imm_data = told.to_be();
+            Action::WriteWithImmediate(place, immediate) => {
+                request.__bindgen_anon_1.imm_data = immediate.to_be();
                 (Opcode::IBV_WR_RDMA_WRITE_WITH_IMM, place)
             }
             Action::Read(place) => (Opcode::IBV_WR_RDMA_READ, place),

@@ -12,7 +12,7 @@ use mio::net::TcpStream;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
-use super::helpers::Roster;
+use super::helpers::StreamTable;
 use super::{Direction, MAX_REQUESTS, closed_by_peer};
 use crate::sync::lock;
 use crate::{Region, socket};
@@ -42,11 +42,11 @@ impl Progress {
 }
 
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct DataStream {
     stream: TcpStream,
     direction: Direction,
     token: Token,
-    roster: Arc<Roster>,
+    table: Arc<StreamTable>,
     progress: Arc<Progress>,
     /// Each piece with its request. Never held across a system call.
     queue: Mutex<VecDeque<(usize, Region)>>,
@@ -54,18 +54,18 @@ pub(super) struct Lane {
     turn: Mutex<()>,
 }
 
-impl Lane {
+impl DataStream {
     pub fn new(
         stream: TcpStream,
         direction: Direction,
         token: Token,
-        roster: Arc<Roster>,
+        table: Arc<StreamTable>,
         progress: Arc<Progress>,
     ) -> io::Result<Self> {
         let queue = Mutex::new(VecDeque::with_capacity(MAX_REQUESTS));
-        let lane = Self { stream, direction, token, roster, progress, queue, turn: Mutex::new(()) };
+        let lane = Self { stream, direction, token, table, progress, queue, turn: Mutex::new(()) };
         let source = &mut SourceFd(&lane.stream.as_raw_fd());
-        lane.roster.registry.register(source, token, lane.interest())?;
+        lane.table.registry.register(source, token, lane.interest())?;
         Ok(lane)
     }
 
@@ -92,8 +92,8 @@ impl Lane {
         let _turn = lock(&self.turn);
         lock(&self.queue).clear();
         // Closing would not be enough: a forked child keeps the socket, and so the registration.
-        let _ = self.roster.registry.deregister(&mut SourceFd(&self.stream.as_raw_fd()));
-        self.roster.remove(self.token);
+        let _ = self.table.registry.deregister(&mut SourceFd(&self.stream.as_raw_fd()));
+        self.table.remove(self.token);
     }
 
     fn move_pieces(&self) -> io::Result<()> {
@@ -133,7 +133,7 @@ impl Lane {
     /// Re-arms the edge-triggered event, so the helper wakes only once the socket is ready.
     fn ask_for_turn(&self) -> io::Result<()> {
         let source = &mut SourceFd(&self.stream.as_raw_fd());
-        self.roster.registry.reregister(source, self.token, self.interest())
+        self.table.registry.reregister(source, self.token, self.interest())
     }
 
     fn interest(&self) -> Interest {

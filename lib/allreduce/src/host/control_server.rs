@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::Shared;
 use super::groups::Groups;
 use super::meter::SAMPLE_INTERVAL;
-use crate::dial::{Event, Hangup, Line, Switchboard};
+use crate::dial::{ConnectionId, Disconnect, Event, EventLoop};
 use crate::wire::decode;
 use crate::wire::session::{GroupKey, Reply, Request};
 use sumcast_fabric::sync::lock;
@@ -22,15 +22,15 @@ pub enum Role {
     Session(GroupKey, u32),
 }
 
-pub struct FrontDesk {
-    board: Switchboard<Role>,
+pub struct ControlServer {
+    event_loop: EventLoop<Role>,
     shared: Arc<Shared>,
     told_of_drain: bool,
 }
 
-impl FrontDesk {
-    pub fn new(board: Switchboard<Role>, shared: Arc<Shared>) -> Self {
-        Self { board, shared, told_of_drain: false }
+impl ControlServer {
+    pub fn new(event_loop: EventLoop<Role>, shared: Arc<Shared>) -> Self {
+        Self { event_loop, shared, told_of_drain: false }
     }
 
     pub fn run(mut self) {
@@ -43,17 +43,19 @@ impl FrontDesk {
         let shared = Arc::clone(&self.shared);
         let mut next_sample = None;
         while !shared.stopping.load(Ordering::Acquire) {
-            let event = self.board.next(next_sample)?;
+            let event = self.event_loop.next(next_sample)?;
             let mut groups = lock(&shared.groups);
             match event {
                 Event::Message(line, role, message) => {
                     self.answer(&mut groups, line, role, &message)
                 }
-                Event::Hangup(line, role, hangup) => self.part(&mut groups, line, role, &hangup),
+                Event::Disconnect(line, role, disconnect) => {
+                    self.part(&mut groups, line, role, &disconnect)
+                }
                 Event::Idle => {}
             }
             if groups.draining && !std::mem::replace(&mut self.told_of_drain, true) {
-                groups.sessions().for_each(|line| self.board.send(line, &Reply::Draining));
+                groups.sessions().for_each(|line| self.event_loop.send(line, &Reply::Draining));
             }
             let now = Instant::now();
             if next_sample.is_none_or(|due| due <= now) {
@@ -64,25 +66,26 @@ impl FrontDesk {
         Ok(())
     }
 
-    fn answer(&mut self, groups: &mut Groups, line: Line, role: Role, message: &[u8]) {
+    fn answer(&mut self, groups: &mut Groups, line: ConnectionId, role: Role, message: &[u8]) {
         let reply = match (decode(message), role) {
             (Ok(Request::Join(join)), _)
                 if role == Role::Caller || role == Role::Session(join.group, join.rank) =>
             {
-                self.board.set_role(line, Role::Session(join.group, join.rank));
-                self.board.keep_alive(line);
-                let slots = groups.join(&join, line, self.board.peer(line));
-                self.board.send(line, &Reply::Joined { epoch: join.epoch, slots });
+                self.event_loop.set_role(line, Role::Session(join.group, join.rank));
+                self.event_loop.keep_alive(line);
+                let slots = groups.join(&join, line, self.event_loop.peer(line));
+                self.event_loop.send(line, &Reply::Joined { epoch: join.epoch, slots });
                 if groups.draining {
-                    self.board.send(line, &Reply::Draining);
+                    self.event_loop.send(line, &Reply::Draining);
                 }
                 return;
             }
             (Ok(Request::Attach { group, epoch, rank, shard }), Role::Caller) => {
-                match groups.berth(&group, epoch, rank, shard) {
-                    Ok(berth) => {
-                        self.board.send(line, &Reply::Attached(berth.port.clone().map(drop)));
-                        return groups.attach(berth, self.board.detach(line));
+                match groups.link_target(&group, epoch, rank, shard) {
+                    Ok(link_target) => {
+                        self.event_loop
+                            .send(line, &Reply::Attached(link_target.port.clone().map(drop)));
+                        return groups.attach(link_target, self.event_loop.detach(line));
                     }
                     Err(cause) => Reply::Refused(cause),
                 }
@@ -92,21 +95,21 @@ impl FrontDesk {
             }
             (Ok(Request::Status), Role::Caller) => Reply::Status(Box::new(groups.status())),
             _ => {
-                self.board.hang_up(line);
-                let hangup =
-                    Hangup::Closed("it sent a message that makes no sense here".to_owned());
-                return self.part(groups, line, role, &hangup);
+                self.event_loop.close(line);
+                let disconnect =
+                    Disconnect::Closed("it sent a message that makes no sense here".to_owned());
+                return self.part(groups, line, role, &disconnect);
             }
         };
-        self.board.set_role(line, Role::Answered);
-        self.board.send(line, &reply);
+        self.event_loop.set_role(line, Role::Answered);
+        self.event_loop.send(line, &reply);
     }
 
-    fn part(&self, groups: &mut Groups, line: Line, role: Role, hangup: &Hangup) {
+    fn part(&self, groups: &mut Groups, line: ConnectionId, role: Role, disconnect: &Disconnect) {
         if let Role::Session(group, rank) = role {
-            groups.leave(&group, rank, line, hangup);
+            groups.leave(&group, rank, line, disconnect);
             self.shared.departed.notify_all();
-        } else if let Hangup::Denied(cause) = hangup {
+        } else if let Disconnect::Denied(cause) = disconnect {
             groups.totals.auth_failures += 1;
             // Ever more sparsely, so that a stranger cannot fill the log.
             let count = groups.totals.auth_failures;
@@ -117,7 +120,7 @@ impl FrontDesk {
     }
 }
 
-impl Drop for FrontDesk {
+impl Drop for ControlServer {
     /// However the thread ends, no rank is left waiting for shards that nobody looks after.
     fn drop(&mut self) {
         lock(&self.shared.groups).clear();

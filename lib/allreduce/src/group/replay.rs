@@ -12,7 +12,7 @@ use crate::plan::Geometry;
 use crate::wire::Slice;
 
 #[derive(Debug)]
-pub struct Kept {
+pub struct ReplayBuffer {
     pub geometry: Geometry,
     /// Where the caller's memory and all of the rank's own are registered, if it has an RDMA port.
     pub domain: Option<Domain>,
@@ -21,13 +21,13 @@ pub struct Kept {
     keeps_all: bool,
 }
 
-impl Kept {
+impl ReplayBuffer {
     pub fn new(geometry: Geometry, keeps_all: bool, domain: Option<Domain>) -> io::Result<Self> {
-        let mut kept = Self { geometry, domain, places: Vec::new(), keeps_all };
-        // A place is reused only after its slice's result came, so a link may lend it.
-        let buffers = kept.pool(geometry.retained(), geometry.retained())?;
-        kept.places = buffers.into_iter().map(|buffer| Mutex::new(Arc::new(buffer))).collect();
-        Ok(kept)
+        let mut replay = Self { geometry, domain, places: Vec::new(), keeps_all };
+        // A place is reused only after its slice's result came, so `sendfile` is safe.
+        let buffers = replay.pool(geometry.retained(), geometry.retained())?;
+        replay.places = buffers.into_iter().map(|buffer| Mutex::new(Arc::new(buffer))).collect();
+        Ok(replay)
     }
 
     /// New buffers for a slice each, which any link of the rank can use.
@@ -36,7 +36,7 @@ impl Kept {
     }
 
     fn pool(&self, count: usize, lent: usize) -> io::Result<Vec<Buffer>> {
-        let buffers = Buffer::pool_that_lends(count, self.geometry.slice_bytes as usize, lent)?;
+        let buffers = Buffer::pool_for_sendfile(count, self.geometry.slice_bytes as usize, lent)?;
         if let Some((buffer, domain)) = buffers.first().zip(self.domain.as_ref()) {
             buffer.pool_handle().register(domain)?;
         }
@@ -58,19 +58,19 @@ impl Kept {
         if let Some(input) = input.filter(as_it_lies) {
             return Ok(Source::Region(input));
         }
-        let mut kept = lock(&self.places[place]);
+        let mut replay = lock(&self.places[place]);
         if let Some(input) = input {
             let busy = || io::Error::other("a shard answered a slice before it had all of it");
-            let copy = Arc::get_mut(&mut kept).ok_or_else(busy)?;
+            let copy = Arc::get_mut(&mut replay).ok_or_else(busy)?;
             let is_cold = !slice.is_urgent()
                 && link.is_some_and(|link| link.sends_in_place(copy, slice.len as usize));
             keep(slice, input, copy, is_cold, copier)?;
         }
-        Ok(Source::Buffer(Arc::clone(&kept), slice.len as usize))
+        Ok(Source::Buffer(Arc::clone(&replay), slice.len as usize))
     }
 }
 
-/// A copy that this core will not read again goes past the cache, which spares fetching its place.
+/// Non-temporal stores suit a copy that this core will not read again.
 fn keep(
     slice: &Slice,
     input: Region,

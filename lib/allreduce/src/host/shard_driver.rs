@@ -8,7 +8,7 @@ use sumcast_fabric::{Arrival, Link, Sink};
 
 use super::backlog::Backlog;
 use super::batch::Batch;
-use super::meter::Blame;
+use super::meter::DelayAccount;
 use super::trace::Trace;
 use crate::machine::{Shard, ShardSpec};
 use crate::wire::Frame;
@@ -22,9 +22,9 @@ const HELD_BACK_FROM: usize = 64 << 10;
 const CATCH_UP_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
-pub struct Station {
+pub struct ShardDriver {
     pub shard: Shard,
-    pub blame: Blame,
+    pub delays: DelayAccount,
     links: Vec<Option<Link>>,
     group: GroupKey,
     index: u32,
@@ -36,12 +36,17 @@ pub struct Station {
     batch: Batch,
 }
 
-impl Station {
-    pub fn new(group: GroupKey, index: u32, spec: ShardSpec, blame: Blame) -> io::Result<Self> {
+impl ShardDriver {
+    pub fn new(
+        group: GroupKey,
+        index: u32,
+        spec: ShardSpec,
+        delays: DelayAccount,
+    ) -> io::Result<Self> {
         let links = (0..spec.ranks).map(|_| None).collect();
         Ok(Self {
             shard: Shard::new(spec)?,
-            blame,
+            delays,
             links,
             group,
             index,
@@ -87,7 +92,7 @@ impl Station {
     }
 
     /// Whether it has work that no event will call for.
-    pub fn has_chores(&self) -> bool {
+    pub fn has_deferred_work(&self) -> bool {
         self.backlog.len() > 0 || self.batch.is_holding()
     }
 
@@ -210,7 +215,7 @@ impl Station {
         }
         for _ in 0..link.flush() {
             if let Some(timeline) = self.shard.sent(rank) {
-                self.blame.charge(&timeline);
+                self.delays.charge(&timeline);
                 trace.record(self.group, self.index, timeline);
             }
         }

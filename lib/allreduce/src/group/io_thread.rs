@@ -12,33 +12,33 @@ use sumcast_fabric::verbs::Carrier;
 use sumcast_fabric::{Arrival, Buffer, Copier, HEADER_LEN, Header, Link, Region, Sink};
 use sumcast_kernels::widen_from_bf16;
 
-use super::kept::Kept;
-use super::shared::{Shared, Signal, Sleeper};
+use super::replay::ReplayBuffer;
+use super::shared::{IoWaker, Shared, Signal};
 use crate::Error;
-use crate::machine::{Dispatch, Landing, Route};
+use crate::machine::{Destination, Dispatch, Route};
 use crate::wire::{Frame, Notice, Slice, printable};
 
 const WAKER: Token = Token(usize::MAX);
 
-/// The lanes of one plan. Once dropped, nothing touches the caller's memory.
+/// The I/O threads of one plan. Once dropped, nothing touches the caller's memory.
 #[derive(Debug)]
-pub struct Lanes {
+pub struct IoThreads {
     shared: Arc<Shared>,
     threads: Vec<Thread>,
 }
 
-struct Lane {
+struct IoThread {
     index: usize,
-    lanes: usize,
+    io_threads: usize,
     shared: Arc<Shared>,
-    kept: Arc<Kept>,
+    replay: Arc<ReplayBuffer>,
     copier: Copier,
     spin: Spin,
-    /// The link to shard s is at s / lanes.
-    ports: Vec<Port>,
+    /// The link to shard s is at s / I/O threads.
+    links: Vec<LinkState>,
 }
 
-struct Port {
+struct LinkState {
     link: Option<Link>,
     /// For results that are not received straight into an output.
     scratch: Vec<Buffer>,
@@ -60,23 +60,23 @@ enum Incoming {
     },
 }
 
-impl Lanes {
-    /// Starts `count` lanes over the links to all shards. The pipeline must have as many.
+impl IoThreads {
+    /// Starts `count` I/O threads over the links to all shards. The pipeline must have as many.
     pub fn start(
         shared: &Arc<Shared>,
-        kept: &Arc<Kept>,
+        replay: &Arc<ReplayBuffer>,
         links: Vec<(Carrier, Route)>,
         count: usize,
     ) -> io::Result<Self> {
-        let depth = |route: &Route| route.slots.min(kept.geometry.window) as usize;
+        let depth = |route: &Route| route.slots.min(replay.geometry.window) as usize;
         let ahead = |(carrier, route): &(Carrier, Route)| carrier.lookahead().min(depth(route));
-        let mut spare = kept.buffers(links.iter().map(ahead).sum())?.into_iter();
+        let mut spare = replay.buffers(links.iter().map(ahead).sum())?.into_iter();
         let polls = (0..count).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
-        let mut ports: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+        let mut states: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         for (shard, link) in links.into_iter().enumerate() {
             let (ahead, (carrier, route)) = (ahead(&link), link);
             let (registry, token) = (polls[shard % count].registry(), Token(shard / count));
-            ports[shard % count].push(Port {
+            states[shard % count].push(LinkState {
                 link: Some(Link::new(carrier, depth(&route), registry, token)?),
                 scratch: spare.by_ref().take(ahead).collect(),
                 incoming: VecDeque::with_capacity(ahead + 1),
@@ -84,37 +84,37 @@ impl Lanes {
             });
         }
         let sleeper =
-            |poll: &Poll| Ok(Sleeper { waker: Waker::new(poll.registry(), WAKER)?, asleep: false });
-        shared.lock().lanes = polls.iter().map(sleeper).collect::<io::Result<_>>()?;
+            |poll: &Poll| Ok(IoWaker { waker: Waker::new(poll.registry(), WAKER)?, asleep: false });
+        shared.lock().io_threads = polls.iter().map(sleeper).collect::<io::Result<_>>()?;
 
-        let mut lanes = Self { shared: Arc::clone(shared), threads: Vec::new() };
-        for (index, (poll, ports)) in polls.into_iter().zip(ports).enumerate() {
-            let lane = Lane {
+        let mut io_threads = Self { shared: Arc::clone(shared), threads: Vec::new() };
+        for (index, (poll, links)) in polls.into_iter().zip(states).enumerate() {
+            let io_thread = IoThread {
                 index,
-                lanes: count,
+                io_threads: count,
                 shared: Arc::clone(shared),
-                kept: Arc::clone(kept),
-                copier: Copier::new(kept.domain.clone()),
+                replay: Arc::clone(replay),
+                copier: Copier::new(replay.domain.clone()),
                 spin: Spin::default(),
-                ports,
+                links,
             };
-            lanes.threads.push(Thread::spawn("sumcast-lane", move || lane.run(poll))?);
+            io_threads.threads.push(Thread::spawn("sumcast-io", move || io_thread.run(poll))?);
         }
-        Ok(lanes)
+        Ok(io_threads)
     }
 }
 
-impl Drop for Lanes {
+impl Drop for IoThreads {
     fn drop(&mut self) {
         // A waker must outlive the wait that it ends, or its event is lost.
-        let sleepers = std::mem::take(&mut self.shared.lock().lanes);
+        let sleepers = std::mem::take(&mut self.shared.lock().io_threads);
         sleepers.iter().for_each(|sleeper| sync::wake(&sleeper.waker));
         self.threads.clear();
         self.shared.lock().signals.retain(|signal| !matches!(signal, Signal::ShardEnded(..)));
     }
 }
 
-impl Lane {
+impl IoThread {
     fn run(mut self, mut poll: Poll) {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.work(&mut poll)));
         if let Err(cause) = outcome.unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
@@ -122,20 +122,20 @@ impl Lane {
             self.shared.signal(Signal::Crashed(Error::system("move data", &cause)));
         }
         // Whatever is unsent belongs to a plan that is over, and would only delay the next.
-        self.ports.into_iter().filter_map(|port| port.link).for_each(Link::abandon);
+        self.links.into_iter().filter_map(|link_index| link_index.link).for_each(Link::abandon);
     }
 
     fn work(&mut self, poll: &mut Poll) -> io::Result<()> {
-        let mut events = Events::with_capacity(self.ports.len() + 1);
-        let mut busy = Vec::with_capacity(self.ports.len());
-        while self.send_dealt()? {
+        let mut events = Events::with_capacity(self.links.len() + 1);
+        let mut busy = Vec::with_capacity(self.links.len());
+        while self.send_scheduled()? {
             sync::wait_or_look(poll, &mut events, !busy.is_empty() || self.spin.is_on())?;
-            busy.retain(|&port| self.serve(port, None));
+            busy.retain(|&link_index| self.serve(link_index, None));
             for event in events.iter().filter(|event| event.token() != WAKER) {
-                let Token(port) = event.token();
-                if !self.ports[port].busy {
-                    busy.extend(self.serve(port, Some(event)).then_some(port));
-                } else if let Some(link) = &mut self.ports[port].link {
+                let Token(link_index) = event.token();
+                if !self.links[link_index].busy {
+                    busy.extend(self.serve(link_index, Some(event)).then_some(link_index));
+                } else if let Some(link) = &mut self.links[link_index].link {
                     link.notify(event);
                 }
             }
@@ -144,26 +144,27 @@ impl Lane {
     }
 
     /// Gives a link its turn. Returns whether it wants another at once.
-    fn serve(&mut self, port: usize, event: Option<&Event>) -> bool {
-        if let Some(link) = &mut self.ports[port].link {
+    fn serve(&mut self, link_index: usize, event: Option<&Event>) -> bool {
+        if let Some(link) = &mut self.links[link_index].link {
             event.inspect(|event| link.notify(event));
             link.flush();
         }
-        if let Err(notice) = self.receive(port) {
-            self.ports[port].link.take().into_iter().for_each(Link::abandon);
-            self.shared.signal(Signal::ShardEnded(port * self.lanes + self.index, notice));
+        if let Err(notice) = self.receive(link_index) {
+            self.links[link_index].link.take().into_iter().for_each(Link::abandon);
+            self.shared
+                .signal(Signal::ShardEnded(link_index * self.io_threads + self.index, notice));
         }
-        let Port { link, busy, .. } = &mut self.ports[port];
+        let LinkState { link, busy, .. } = &mut self.links[link_index];
         *busy = link.as_mut().is_some_and(Link::wants_turn);
         *busy
     }
 
-    /// Sends until nothing is queued for the lane. Returns false when the lane is to stop.
-    fn send_dealt(&mut self) -> io::Result<bool> {
+    /// Sends until nothing is queued for the I/O thread. Returns false when the I/O thread is to stop.
+    fn send_scheduled(&mut self) -> io::Result<bool> {
         loop {
             let mut guard = self.shared.lock();
             let state = &mut *guard;
-            let Some(sleeper) = state.lanes.get_mut(self.index) else { return Ok(false) };
+            let Some(sleeper) = state.io_threads.get_mut(self.index) else { return Ok(false) };
             let dispatch = state.pipeline.dispatch(self.index);
             sleeper.asleep = dispatch.is_none();
             let Some(Dispatch { shard, slice, place, input_offset }) = dispatch else {
@@ -176,10 +177,10 @@ impl Lane {
             if slice.is_urgent() {
                 self.spin.start();
             }
-            // The input is kept even if the link is gone, since the replay will count on it.
-            let link = &mut self.ports[shard / self.lanes].link;
+            // The input is replay even if the link is gone, since the replay will count on it.
+            let link = &mut self.links[shard / self.io_threads].link;
             let payload =
-                self.kept.source(&slice, place, input, link.as_ref(), &mut self.copier)?;
+                self.replay.source(&slice, place, input, link.as_ref(), &mut self.copier)?;
             if let Some(link) = link {
                 link.send(Frame::Contribution(slice).encode(), payload);
                 link.flush();
@@ -188,13 +189,13 @@ impl Lane {
     }
 
     /// Takes all that the link has. Credit bounds that, as nothing is sent meanwhile.
-    fn receive(&mut self, port: usize) -> Result<(), Notice> {
-        while let Some(link) = &mut self.ports[port].link
+    fn receive(&mut self, link_index: usize) -> Result<(), Notice> {
+        while let Some(link) = &mut self.links[link_index].link
             && let Some(arrival) = link.receive().map_err(|cause| broken(&cause))?
         {
             match arrival {
-                Arrival::Header(header) => self.place(port, &header)?,
-                Arrival::Payload(sink) => self.land(port, sink)?,
+                Arrival::Header(header) => self.place(link_index, &header)?,
+                Arrival::Payload(sink) => self.land(link_index, sink)?,
             }
         }
         Ok(())
@@ -202,24 +203,24 @@ impl Lane {
 
     fn place(&mut self, index: usize, header: &Header) -> Result<(), Notice> {
         let unowed = || broken(&"it sent a frame that it does not owe");
-        let port = &mut self.ports[index];
-        let link = port.link.as_mut().ok_or_else(unowed)?;
+        let link_index = &mut self.links[index];
+        let link = link_index.link.as_mut().ok_or_else(unowed)?;
         let (incoming, sink) = match Frame::decode(header) {
             Some(Frame::Result(slice)) => {
                 let mut state = self.shared.lock();
-                let landing = state.pipeline.expect(index * self.lanes + self.index, &slice);
+                let landing = state.pipeline.expect(index * self.io_threads + self.index, &slice);
                 let output = match landing.ok_or_else(unowed)? {
-                    Landing::Output(offset) => {
+                    Destination::Output(offset) => {
                         Some(state.regions(slice.operation).1.slice(offset, slice.memory_len()))
                     }
-                    Landing::Discard => None,
+                    Destination::Discard => None,
                 };
                 match output.filter(|&output| !slice.narrowed && link.reaches(output)) {
                     Some(output) => {
                         (Incoming::Result { slice, output: None }, Sink::Region(output))
                     }
                     None => {
-                        let scratch = port.scratch.pop().ok_or_else(unowed)?;
+                        let scratch = link_index.scratch.pop().ok_or_else(unowed)?;
                         (
                             Incoming::Result { slice, output },
                             Sink::Buffer(scratch, slice.len as usize),
@@ -232,14 +233,14 @@ impl Lane {
             }
             _ => return Err(unowed()),
         };
-        port.incoming.push_back(incoming);
+        link_index.incoming.push_back(incoming);
         link.place(sink);
         Ok(())
     }
 
-    fn land(&mut self, port: usize, sink: Sink) -> Result<(), Notice> {
-        let port = &mut self.ports[port];
-        let (slice, output) = match (port.incoming.pop_front(), &sink) {
+    fn land(&mut self, link_index: usize, sink: Sink) -> Result<(), Notice> {
+        let link_index = &mut self.links[link_index];
+        let (slice, output) = match (link_index.incoming.pop_front(), &sink) {
             (Some(Incoming::Result { slice, output }), _) => (slice, output),
             (Some(Incoming::Notice { fatal }), Sink::Bytes(text)) => {
                 return Err(Notice { fatal, text: printable(&String::from_utf8_lossy(text)) });
@@ -259,18 +260,18 @@ impl Lane {
                 fatal: true,
                 text: format!("cannot store a result: {cause}"),
             })?;
-            port.scratch.push(scratch);
+            link_index.scratch.push(scratch);
         }
         if slice.is_urgent() {
             self.spin.start();
         }
         let mut state = self.shared.lock();
-        // This lane looks for work before it sleeps again, so it needs no waking.
-        if let Some(sleeper) = state.lanes.get_mut(self.index) {
+        // This I/O thread looks for work before it sleeps again, so it needs no waking.
+        if let Some(sleeper) = state.io_threads.get_mut(self.index) {
             sleeper.asleep = false;
         }
         state.traffic.received += HEADER_LEN as u64 + u64::from(slice.len);
-        state.pipeline.landed(slice.index);
+        state.pipeline.received(slice.index);
         self.shared.announce(&mut state);
         Ok(())
     }

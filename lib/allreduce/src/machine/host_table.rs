@@ -10,12 +10,12 @@ use crate::wire::control::{Hello, HostId, HostInfo, Peer, Placement};
 /// A host that answers probes may still stall the data, as with a wrong MTU, and each try then costs
 /// the job a peer timeout. So the same process is barred for this many peer timeouts after its first
 /// loss, its second, and so on.
-const BARS: [u32; 5] = [0, 4, 16, 64, 256];
+const BACKOFF: [u32; 5] = [0, 4, 16, 64, 256];
 /// Peer timeouts of unbroken use after which its losses are forgotten.
 const PROBATION: u32 = 64;
 
 #[derive(Debug)]
-pub struct Roster {
+pub struct HostTable {
     hosts: Vec<Host>,
     /// Each rank's link, in bits per second.
     rank_rates: Vec<Option<u64>>,
@@ -27,7 +27,7 @@ pub struct Roster {
 #[derive(Debug)]
 struct Host {
     peer: Peer,
-    standing: Standing,
+    state: HostState,
     record: Record,
 }
 
@@ -36,12 +36,12 @@ struct Host {
 struct Record {
     instance: u64,
     losses: usize,
-    barred_ticks: u32,
+    backoff_ticks: u32,
     good_ticks: u32,
 }
 
 #[derive(Debug)]
-enum Standing {
+enum HostState {
     Untried,
     Usable(HostInfo),
     /// Used only while there is nothing else.
@@ -55,7 +55,7 @@ enum Standing {
     Withdrawn,
 }
 
-impl Roster {
+impl HostTable {
     pub fn new(timeout_ticks: u32) -> Self {
         Self { hosts: Vec::new(), rank_rates: Vec::new(), losses: Vec::new(), timeout_ticks }
     }
@@ -67,7 +67,7 @@ impl Roster {
             let peer = Peer { address, worker: Some(hello.rank) };
             self.hosts.push(Host {
                 peer,
-                standing: Standing::Usable(info),
+                state: HostState::Usable(info),
                 record: Record::default(),
             });
         }
@@ -77,9 +77,9 @@ impl Roster {
     pub fn set_servers(&mut self, addresses: &[SocketAddr]) {
         let addresses = &addresses[..addresses.len().min(MAX_SERVERS)];
         for host in self.hosts.iter_mut().filter(|host| host.peer.worker.is_none()) {
-            match (&host.standing, addresses.contains(&host.peer.address)) {
-                (Standing::Out { .. }, false) => host.standing = Standing::Withdrawn,
-                (Standing::Withdrawn, true) => host.standing = Standing::Untried,
+            match (&host.state, addresses.contains(&host.peer.address)) {
+                (HostState::Out { .. }, false) => host.state = HostState::Withdrawn,
+                (HostState::Withdrawn, true) => host.state = HostState::Untried,
                 _ => {}
             }
         }
@@ -88,7 +88,7 @@ impl Roster {
             if !self.hosts.iter().any(|host| host.peer == peer) {
                 self.hosts.push(Host {
                     peer,
-                    standing: Standing::Untried,
+                    state: HostState::Untried,
                     record: Record::default(),
                 });
             }
@@ -96,22 +96,22 @@ impl Roster {
     }
 
     pub fn tick(&mut self) {
-        for Host { standing, record, .. } in &mut self.hosts {
-            record.barred_ticks = record.barred_ticks.saturating_sub(1);
-            if matches!(standing, Standing::Usable(_)) {
+        for Host { state, record, .. } in &mut self.hosts {
+            record.backoff_ticks = record.backoff_ticks.saturating_sub(1);
+            if matches!(state, HostState::Usable(_)) {
                 record.good_ticks = record.good_ticks.saturating_add(1);
             }
         }
     }
 
     /// Lets every host have another try at once.
-    pub fn pardon(&mut self) {
-        self.hosts.iter_mut().for_each(|host| host.record.barred_ticks = 0);
+    pub fn reset_backoff(&mut self) {
+        self.hosts.iter_mut().for_each(|host| host.record.backoff_ticks = 0);
     }
 
     /// The hosts that are not in use.
     pub fn idle(&self) -> Vec<(HostId, Peer)> {
-        let idle = |host: &Host| matches!(host.standing, Standing::Untried | Standing::Out { .. });
+        let idle = |host: &Host| matches!(host.state, HostState::Untried | HostState::Out { .. });
         let hosts = (0..).zip(&self.hosts).filter(|(_, host)| idle(host));
         hosts.map(|(id, host)| (id, host.peer.clone())).collect()
     }
@@ -125,32 +125,32 @@ impl Roster {
     ) -> bool {
         let finding =
             finding.and_then(|info| self.objection(&info, geometry).map_or(Ok(info), Err));
-        let Some(Host { standing, record, .. }) = self.hosts.get_mut(id as usize) else {
+        let Some(Host { state, record, .. }) = self.hosts.get_mut(id as usize) else {
             return false;
         };
         match finding {
-            Ok(info) if info.instance == record.instance && record.barred_ticks > 0 => {}
-            Ok(info) => *standing = Standing::Usable(info),
+            Ok(info) if info.instance == record.instance && record.backoff_ticks > 0 => {}
+            Ok(info) => *state = HostState::Usable(info),
             Err(cause) => {
                 let unreported =
-                    matches!(standing, Standing::Untried | Standing::Out { unreported: true, .. });
-                *standing = Standing::Out { cause, unreported };
+                    matches!(state, HostState::Untried | HostState::Out { unreported: true, .. });
+                *state = HostState::Out { cause, unreported };
             }
         }
-        matches!(standing, Standing::Usable(_))
+        matches!(state, HostState::Usable(_))
     }
 
     pub fn lose(&mut self, id: HostId, cause: String) {
-        let Some(Host { peer, standing, record }) = self.hosts.get_mut(id as usize) else { return };
-        let (Standing::Usable(info) | Standing::Draining(info)) = standing else { return };
+        let Some(Host { peer, state, record }) = self.hosts.get_mut(id as usize) else { return };
+        let (HostState::Usable(info) | HostState::Draining(info)) = state else { return };
         let known =
             record.instance == info.instance && record.good_ticks < PROBATION * self.timeout_ticks;
         let losses = if known { record.losses } else { 0 };
-        let barred_ticks = BARS[losses.min(BARS.len() - 1)] * self.timeout_ticks;
+        let backoff_ticks = BACKOFF[losses.min(BACKOFF.len() - 1)] * self.timeout_ticks;
         *record =
-            Record { instance: info.instance, losses: losses + 1, barred_ticks, good_ticks: 0 };
+            Record { instance: info.instance, losses: losses + 1, backoff_ticks, good_ticks: 0 };
         self.losses.push(format!("{peer}: {cause}"));
-        *standing = Standing::Out { cause, unreported: false };
+        *state = HostState::Out { cause, unreported: false };
     }
 
     /// Takes a server that could not even be looked up.
@@ -160,8 +160,8 @@ impl Roster {
 
     /// What the ranks have not been warned of yet.
     pub fn take_losses(&mut self) -> Vec<String> {
-        for Host { peer, standing, .. } in &mut self.hosts {
-            if let Standing::Out { cause, unreported } = standing
+        for Host { peer, state, .. } in &mut self.hosts {
+            if let HostState::Out { cause, unreported } = state
                 && std::mem::take(unreported)
             {
                 self.losses.push(format!("{peer}: {cause}"));
@@ -173,15 +173,15 @@ impl Roster {
     /// Returns whether the host's shards can go elsewhere.
     pub fn drain(&mut self, id: HostId) -> bool {
         let Some(host) = self.hosts.get_mut(id as usize) else { return false };
-        let Standing::Usable(info) = &host.standing else { return false };
-        host.standing = Standing::Draining(info.clone());
+        let HostState::Usable(info) = &host.state else { return false };
+        host.state = HostState::Draining(info.clone());
         self.has_usable()
     }
 
     /// Why each host is out of use.
     pub fn causes(&self) -> Vec<String> {
-        let cause = |host: &Host| match &host.standing {
-            Standing::Out { cause, .. } => Some(format!("{}: {cause}", host.peer)),
+        let cause = |host: &Host| match &host.state {
+            HostState::Out { cause, .. } => Some(format!("{}: {cause}", host.peer)),
             _ => None,
         };
         self.hosts.iter().filter_map(cause).collect()
@@ -200,7 +200,7 @@ impl Roster {
     pub fn place(&mut self, geometry: Geometry, tuning: Tuning) -> Vec<Placement> {
         if self.has_usable() {
             for id in 0..self.hosts.len() {
-                if matches!(self.hosts[id].standing, Standing::Draining(_)) {
+                if matches!(self.hosts[id].state, HostState::Draining(_)) {
                     self.lose(id as HostId, "it is shutting down".to_owned());
                 }
             }
@@ -242,14 +242,14 @@ impl Roster {
     }
 
     fn in_use(&self) -> impl Iterator<Item = (HostId, &Host, &HostInfo)> {
-        (0..).zip(&self.hosts).filter_map(|(id, host)| match &host.standing {
-            Standing::Usable(info) | Standing::Draining(info) => Some((id, host, info)),
+        (0..).zip(&self.hosts).filter_map(|(id, host)| match &host.state {
+            HostState::Usable(info) | HostState::Draining(info) => Some((id, host, info)),
             _ => None,
         })
     }
 
     fn has_usable(&self) -> bool {
-        self.hosts.iter().any(|host| matches!(host.standing, Standing::Usable(_)))
+        self.hosts.iter().any(|host| matches!(host.state, HostState::Usable(_)))
     }
 
     /// Why a host that every rank can reach is still no good.

@@ -10,9 +10,9 @@ use sumcast_fabric::Link;
 use sumcast_fabric::verbs::Carrier;
 use sumcast_hardware::{NumaNode, Sysfs};
 
-use super::meter::{Blame, Reading};
-use super::rdma::Pinning;
-use super::station::Station;
+use super::meter::{DelayAccount, Reading};
+use super::rdma::RegisteredMemory;
+use super::shard_driver::ShardDriver;
 use super::trace::Trace;
 use crate::MAX_RANKS;
 use crate::machine::ShardSpec;
@@ -24,13 +24,13 @@ use sumcast_fabric::sync::{self, Thread, lock};
 const WAKER: Token = Token(0);
 
 #[derive(Clone, Copy, Debug)]
-pub struct StationId {
+pub struct ShardId {
     thread: usize,
     number: usize,
 }
 
 #[derive(Debug)]
-pub struct Pool {
+pub struct ShardThreads {
     started: Instant,
     threads: Vec<ShardThread>,
     opened: usize,
@@ -38,42 +38,42 @@ pub struct Pool {
 
 #[derive(Debug)]
 struct ShardThread {
-    room: Arc<Room>,
+    shared: Arc<ShardThreadShared>,
     /// The NUMA node that it keeps to.
     node: Option<u32>,
-    stations: usize,
+    drivers: usize,
     /// Joined before the waker closes, which would take back the event that stops it.
     thread: Thread,
     waker: Waker,
 }
 
-/// A thread's stations, which the control thread visits now and then.
+/// What a shard thread shares with the control thread.
 #[derive(Debug)]
-struct Room {
+struct ShardThreadShared {
     registry: Registry,
-    /// A saturated thread would take `floor` again before a waiting visitor got it, and heartbeats
-    /// would stop. A visitor holds this while it waits, and so goes next.
-    turnstile: Mutex<()>,
-    floor: Mutex<Floor>,
+    /// A busy thread would take `state` again before the control thread got it, and heartbeats
+    /// would stop. Whoever waits for `state` holds this lock, and so goes next.
+    fair_lock: Mutex<()>,
+    state: Mutex<ThreadState>,
 }
 
-/// Where one rank's link to one station comes in, from any thread.
+/// Lets any thread attach one rank's link to one shard.
 #[derive(Clone, Debug)]
-pub struct Doorway {
-    room: Arc<Room>,
-    station: usize,
+pub struct AttachHandle {
+    shared: Arc<ShardThreadShared>,
+    driver: usize,
     rank: usize,
 }
 
 #[derive(Debug)]
-struct Floor {
-    stations: BTreeMap<usize, Station>,
-    with_chores: VecDeque<usize>,
+struct ThreadState {
+    drivers: BTreeMap<usize, ShardDriver>,
+    with_deferred_work: VecDeque<usize>,
     trace: Trace,
     stopping: bool,
 }
 
-impl Pool {
+impl ShardThreads {
     /// The threads are dealt to the NUMA `nodes`, if there are any.
     pub fn start(threads: usize, trace_capacity: usize, nodes: &[u32]) -> io::Result<Self> {
         let (started, count) = (Instant::now(), threads.max(1));
@@ -108,74 +108,80 @@ impl Pool {
         group: &GroupKey,
         homes: &[Option<u32>],
         spec: ShardSpec,
-    ) -> io::Result<(Vec<StationId>, Vec<Arc<Pinning>>)> {
-        let blame = Blame::new(spec.ranks);
-        let stations =
-            (0..homes.len() as u32).map(|shard| Station::new(*group, shard, spec, blame.clone()));
-        let place = |(station, &home): (Station, &Option<u32>)| {
+    ) -> io::Result<(Vec<ShardId>, Vec<Arc<RegisteredMemory>>)> {
+        let delays = DelayAccount::new(spec.ranks);
+        let drivers = (0..homes.len() as u32)
+            .map(|shard| ShardDriver::new(*group, shard, spec, delays.clone()));
+        let place = |(driver, &home): (ShardDriver, &Option<u32>)| {
             let burden = |&index: &usize| {
                 let thread = &self.threads[index];
-                (home.is_some() && thread.node != home, thread.stations)
+                (home.is_some() && thread.node != home, thread.drivers)
             };
             let idlest = (0..self.threads.len()).min_by_key(burden);
             self.opened += 1;
-            let id = StationId { thread: idlest.unwrap_or(0), number: self.opened };
-            let memory = station.shard.pool().clone();
+            let id = ShardId { thread: idlest.unwrap_or(0), number: self.opened };
+            let memory = driver.shard.pool().clone();
             home.inspect(|&node| memory.prefer_node(node));
-            self.threads[id.thread].stations += 1;
-            self.threads[id.thread].room.enter().stations.insert(id.number, station);
-            (id, Pinning::new(memory))
+            self.threads[id.thread].drivers += 1;
+            self.threads[id.thread].shared.lock_fairly().drivers.insert(id.number, driver);
+            (id, RegisteredMemory::new(memory))
         };
-        Ok(stations.collect::<io::Result<Vec<_>>>()?.into_iter().zip(homes).map(place).unzip())
+        Ok(drivers.collect::<io::Result<Vec<_>>>()?.into_iter().zip(homes).map(place).unzip())
     }
 
-    pub fn doorway(&self, id: StationId, rank: usize) -> Doorway {
-        Doorway { room: Arc::clone(&self.threads[id.thread].room), station: id.number, rank }
+    pub fn attach_handle(&self, id: ShardId, rank: usize) -> AttachHandle {
+        AttachHandle {
+            shared: Arc::clone(&self.threads[id.thread].shared),
+            driver: id.number,
+            rank,
+        }
     }
 
-    pub fn lose(&self, id: StationId, rank: usize, cause: &str) {
+    pub fn lose(&self, id: ShardId, rank: usize, cause: &str) {
         self.threads[id.thread]
-            .room
-            .visit(id.number, |station, trace| station.lose(rank, cause, trace));
+            .shared
+            .visit(id.number, |driver, trace| driver.lose(rank, cause, trace));
     }
 
-    pub fn read(&self, ids: &[StationId]) -> Reading {
+    pub fn read(&self, ids: &[ShardId]) -> Reading {
         let mut reading = Reading::default();
         for &id in ids {
-            self.threads[id.thread].room.visit(id.number, |station, _| reading.add(station));
+            self.threads[id.thread].shared.visit(id.number, |driver, _| reading.add(driver));
         }
         Reading { at: self.now(), ..reading }
     }
 
-    /// Takes the stations off their threads. Dropping them closes their links.
-    pub fn close(&mut self, ids: &[StationId]) -> Vec<Station> {
-        let take = |id: &StationId| {
+    /// Takes the drivers off their threads. Dropping them closes their links.
+    pub fn close(&mut self, ids: &[ShardId]) -> Vec<ShardDriver> {
+        let take = |id: &ShardId| {
             let thread = &mut self.threads[id.thread];
-            thread.stations -= 1;
-            thread.room.enter().stations.remove(&id.number)
+            thread.drivers -= 1;
+            thread.shared.lock_fairly().drivers.remove(&id.number)
         };
         ids.iter().filter_map(take).collect()
     }
 
     pub fn trace(&self) -> Vec<TraceSpan> {
         // Copied first, so that the threads do not wait for the formatting.
-        let records =
-            self.threads.iter().flat_map(|thread| thread.room.enter().trace.records.clone());
+        let records = self
+            .threads
+            .iter()
+            .flat_map(|thread| thread.shared.lock_fairly().trace.records.clone());
         let mut spans: Vec<_> = records.map(TraceSpan::from).collect();
         spans.sort_by_key(|span| span.first_arrival);
         spans
     }
 }
 
-impl Doorway {
+impl AttachHandle {
     pub fn attach(&self, carrier: io::Result<Carrier>) {
-        let Self { ref room, station: number, rank } = *self;
+        let Self { ref shared, driver: number, rank } = *self;
         // Registering raises an event, which must find the link in place: hence inside the visit.
-        room.visit(number, |station, trace| {
-            let (depth, token) = (station.shard.spec().slots + 1, Token(number * MAX_RANKS + rank));
-            match carrier.and_then(|carrier| Link::new(carrier, depth, &room.registry, token)) {
-                Ok(link) => station.attach(rank, link),
-                Err(cause) => station.lose(rank, &cause.to_string(), trace),
+        shared.visit(number, |driver, trace| {
+            let (depth, token) = (driver.shard.spec().slots + 1, Token(number * MAX_RANKS + rank));
+            match carrier.and_then(|carrier| Link::new(carrier, depth, &shared.registry, token)) {
+                Ok(link) => driver.attach(rank, link),
+                Err(cause) => driver.lose(rank, &cause.to_string(), trace),
             }
         });
     }
@@ -186,14 +192,14 @@ impl ShardThread {
         let poll = Poll::new()?;
         let (registry, waker) = (poll.registry().try_clone()?, Waker::new(poll.registry(), WAKER)?);
         let trace = Trace::new(started, trace_capacity);
-        let floor = Mutex::new(Floor {
-            stations: BTreeMap::new(),
-            with_chores: VecDeque::with_capacity(MAX_RANKS),
+        let state = Mutex::new(ThreadState {
+            drivers: BTreeMap::new(),
+            with_deferred_work: VecDeque::with_capacity(MAX_RANKS),
             trace,
             stopping: false,
         });
-        let room = Arc::new(Room { registry, turnstile: Mutex::new(()), floor });
-        let (own, node) = (Arc::clone(&room), home.as_ref().map(|home| home.id));
+        let shared = Arc::new(ShardThreadShared { registry, fair_lock: Mutex::new(()), state });
+        let (own, node) = (Arc::clone(&shared), home.as_ref().map(|home| home.id));
         let thread = Thread::spawn("sumcast-shard", move || {
             if let Some(Err(cause)) = home.map(|home| home.confine_thread()) {
                 tracing::warn!("a shard thread cannot keep to its NIC's NUMA node: {cause}");
@@ -202,27 +208,27 @@ impl ShardThread {
                 tracing::error!("a shard thread cannot wait for events: {cause}");
             }
         })?;
-        Ok(Self { room, node, waker, stations: 0, thread })
+        Ok(Self { shared, node, waker, drivers: 0, thread })
     }
 }
 
 impl Drop for ShardThread {
     fn drop(&mut self) {
-        self.room.enter().stopping = true;
+        self.shared.lock_fairly().stopping = true;
         sync::wake(&self.waker);
     }
 }
 
-impl Room {
-    fn enter(&self) -> MutexGuard<'_, Floor> {
-        let _next_in = lock(&self.turnstile);
-        lock(&self.floor)
+impl ShardThreadShared {
+    fn lock_fairly(&self) -> MutexGuard<'_, ThreadState> {
+        let _next_in = lock(&self.fair_lock);
+        lock(&self.state)
     }
 
-    fn visit(&self, station: usize, visitor: impl FnOnce(&mut Station, &mut Trace)) {
-        let Floor { stations, trace, .. } = &mut *self.enter();
-        if let Some(station) = stations.get_mut(&station) {
-            visitor(station, trace);
+    fn visit(&self, driver: usize, visitor: impl FnOnce(&mut ShardDriver, &mut Trace)) {
+        let ThreadState { drivers, trace, .. } = &mut *self.lock_fairly();
+        if let Some(driver) = drivers.get_mut(&driver) {
+            visitor(driver, trace);
         }
     }
 
@@ -230,60 +236,64 @@ impl Room {
         let mut events = Events::with_capacity(MAX_RANKS);
         // Links that had to make way for others with data still unread, or that are being polled.
         let mut unfinished = VecDeque::with_capacity(MAX_RANKS);
-        let mut has_chores = false;
+        let mut has_deferred_work = false;
         loop {
-            sync::wait_or_look(&mut poll, &mut events, has_chores || !unfinished.is_empty())?;
-            if has_chores && events.is_empty() && unfinished.is_empty() {
-                unfinished.extend(self.enter().read_ahead());
+            sync::wait_or_look(
+                &mut poll,
+                &mut events,
+                has_deferred_work || !unfinished.is_empty(),
+            )?;
+            if has_deferred_work && events.is_empty() && unfinished.is_empty() {
+                unfinished.extend(self.lock_fairly().read_ahead());
             }
             let resumed = unfinished.len();
             for index in 0..resumed {
                 let token = unfinished[index];
-                unfinished.extend(self.enter().serve(token, None).then_some(token));
+                unfinished.extend(self.lock_fairly().serve(token, None).then_some(token));
             }
             unfinished.drain(..resumed);
             for event in &events {
-                let mut floor = self.enter();
-                if floor.stopping {
+                let mut state = self.lock_fairly();
+                if state.stopping {
                     return Ok(());
                 }
-                if floor.serve(event.token(), Some(event)) && !unfinished.contains(&event.token()) {
+                if state.serve(event.token(), Some(event)) && !unfinished.contains(&event.token()) {
                     unfinished.push_back(event.token());
                 }
             }
-            has_chores = self.enter().end_round();
+            has_deferred_work = self.lock_fairly().end_round();
         }
     }
 }
 
-impl Floor {
+impl ThreadState {
     /// Returns whether the link wants another turn at once.
     fn serve(&mut self, Token(token): Token, event: Option<&mio::event::Event>) -> bool {
         let number = token / MAX_RANKS;
-        let Some(station) = self.stations.get_mut(&number) else { return false };
-        let wants_turn = station.serve(token % MAX_RANKS, event, &mut self.trace);
-        if station.has_chores() && !self.with_chores.contains(&number) {
-            self.with_chores.push_back(number);
+        let Some(driver) = self.drivers.get_mut(&number) else { return false };
+        let wants_turn = driver.serve(token % MAX_RANKS, event, &mut self.trace);
+        if driver.has_deferred_work() && !self.with_deferred_work.contains(&number) {
+            self.with_deferred_work.push_back(number);
         }
         wants_turn
     }
 
     /// Returns a link that wants another turn at once.
     fn read_ahead(&mut self) -> Option<Token> {
-        let number = self.with_chores.pop_front()?;
-        self.with_chores.push_back(number);
-        let rank = self.stations.get_mut(&number)?.read_ahead(&mut self.trace)?;
+        let number = self.with_deferred_work.pop_front()?;
+        self.with_deferred_work.push_back(number);
+        let rank = self.drivers.get_mut(&number)?.read_ahead(&mut self.trace)?;
         Some(Token(number * MAX_RANKS + rank))
     }
 
-    /// Returns whether any chores are left.
+    /// Returns whether any deferred work are left.
     fn end_round(&mut self) -> bool {
-        self.with_chores.retain(|number| {
-            self.stations.get_mut(number).is_some_and(|station| {
-                station.end_round(&mut self.trace);
-                station.has_chores()
+        self.with_deferred_work.retain(|number| {
+            self.drivers.get_mut(number).is_some_and(|driver| {
+                driver.end_round(&mut self.trace);
+                driver.has_deferred_work()
             })
         });
-        !self.with_chores.is_empty()
+        !self.with_deferred_work.is_empty()
     }
 }

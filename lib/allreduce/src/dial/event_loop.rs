@@ -10,7 +10,7 @@ use mio::{Events, Interest, Poll, Waker};
 use serde::Serialize;
 use sumcast_fabric::socket;
 
-use super::connection::{Connection, Hangup, Received};
+use super::connection::{Connection, Disconnect, Received};
 use crate::Token;
 use crate::wire::handle::Handle;
 use crate::wire::handshake::Handshake;
@@ -18,7 +18,7 @@ use sumcast_fabric::random;
 use sumcast_fabric::sync;
 
 /// A connection's number. Numbers are never reused.
-pub type Line = usize;
+pub type ConnectionId = usize;
 
 const WAKER: mio::Token = mio::Token(0);
 const LISTENER: mio::Token = mio::Token(1);
@@ -35,7 +35,7 @@ const TURNS: usize = 256;
 
 /// Where and on what terms to take calls.
 #[derive(Debug)]
-pub struct Door {
+pub struct Listener {
     pub listener: TcpListener,
     pub token: Option<Token>,
     pub frame_limit: usize,
@@ -46,7 +46,7 @@ pub struct Door {
 pub struct Call {
     pub address: SocketAddr,
     pub token: Option<Token>,
-    /// Until [`Switchboard::keep_alive`], the connection ends this long after it was dialled.
+    /// Until [`EventLoop::keep_alive`], the connection ends this long after it was dialled.
     pub patience: Duration,
     pub peer_timeout: Duration,
 }
@@ -64,26 +64,26 @@ impl Call {
 
 #[derive(Debug)]
 pub enum Event<R> {
-    Message(Line, R, Vec<u8>),
+    Message(ConnectionId, R, Vec<u8>),
     /// The line is gone.
-    Hangup(Line, R, Hangup),
+    Disconnect(ConnectionId, R, Disconnect),
     /// The waker fired, or the deadline passed.
     Idle,
 }
 
 /// `R` says what a connection is for. A caller starts with the default.
 #[derive(Debug)]
-pub struct Switchboard<R> {
+pub struct EventLoop<R> {
     poll: Poll,
     events: Events,
-    door: Option<Door>,
+    listener: Option<Listener>,
     /// Whether callers are queued that a lack of descriptors kept out.
-    door_jammed: bool,
-    lines: BTreeMap<Line, Entry<R>>,
-    next_line: Line,
-    ready: VecDeque<Line>,
+    accept_failed: bool,
+    lines: BTreeMap<ConnectionId, Entry<R>>,
+    next_id: ConnectionId,
+    ready: VecDeque<ConnectionId>,
     turns: usize,
-    hangups: VecDeque<(Line, R, Hangup)>,
+    hangups: VecDeque<(ConnectionId, R, Disconnect)>,
     woken: bool,
     next_sweep: Option<Instant>,
 }
@@ -101,32 +101,32 @@ struct Entry<R> {
     heartbeat: Option<Instant>,
 }
 
-impl<R: Copy + Default> Switchboard<R> {
-    pub fn new(mut door: Option<Door>) -> io::Result<(Self, Waker)> {
+impl<R: Copy + Default> EventLoop<R> {
+    pub fn new(mut listener: Option<Listener>) -> io::Result<(Self, Waker)> {
         let poll = Poll::new()?;
         let waker = Waker::new(poll.registry(), WAKER)?;
-        if let Some(door) = &mut door {
-            poll.registry().register(&mut door.listener, LISTENER, Interest::READABLE)?;
+        if let Some(listener) = &mut listener {
+            poll.registry().register(&mut listener.listener, LISTENER, Interest::READABLE)?;
         }
-        let board = Self {
+        let event_loop = Self {
             poll,
             events: Events::with_capacity(TURNS),
-            door,
-            door_jammed: false,
+            listener,
+            accept_failed: false,
             lines: BTreeMap::new(),
-            next_line: 2,
+            next_id: 2,
             ready: VecDeque::new(),
             turns: 0,
             hangups: VecDeque::new(),
             woken: false,
             next_sweep: None,
         };
-        Ok((board, waker))
+        Ok((event_loop, waker))
     }
 
     /// Dials and sends `request` once the handshake is through. A failure comes as an event.
-    pub fn dial(&mut self, call: Call, role: R, request: &impl Serialize) -> Line {
-        let line = self.new_line();
+    pub fn dial(&mut self, call: Call, role: R, request: &impl Serialize) -> ConnectionId {
+        let line = self.new_id();
         let dialled = random().and_then(|nonce| {
             let handshake = Handshake::dialler(call.token, nonce, call.peer_timeout);
             let stream = socket::dial(call.address)?;
@@ -135,25 +135,28 @@ impl<R: Copy + Default> Switchboard<R> {
             self.add(line, Entry::new(connection, role, call.address, false, call.patience))
         });
         if let Err(cause) = dialled {
-            let hangup =
-                if socket::is_exhaustion(&cause) { Hangup::Exhausted } else { Hangup::Closed };
-            self.hangups.push_back((line, role, hangup(cause.to_string())));
+            let disconnect = if socket::is_exhaustion(&cause) {
+                Disconnect::Exhausted
+            } else {
+                Disconnect::Closed
+            };
+            self.hangups.push_back((line, role, disconnect(cause.to_string())));
         }
         line
     }
 
-    pub fn send(&mut self, line: Line, message: &impl Serialize) {
+    pub fn send(&mut self, line: ConnectionId, message: &impl Serialize) {
         if let Some(entry) = self.lines.get_mut(&line) {
             entry.connection.send(message);
         }
     }
 
-    pub fn set_role(&mut self, line: Line, role: R) {
+    pub fn set_role(&mut self, line: ConnectionId, role: R) {
         self.lines.entry(line).and_modify(|entry| entry.role = role);
     }
 
     /// From now on the line carries heartbeats, and ends only after a peer timeout of silence.
-    pub fn keep_alive(&mut self, line: Line) {
+    pub fn keep_alive(&mut self, line: ConnectionId) {
         let now = Instant::now();
         if let Some(entry) = self.lines.get_mut(&line).filter(|entry| entry.heartbeat.is_none()) {
             (entry.since, entry.heartbeat) = (now, Some(now));
@@ -161,11 +164,11 @@ impl<R: Copy + Default> Switchboard<R> {
         }
     }
 
-    pub fn peer(&self, line: Line) -> Option<SocketAddr> {
+    pub fn peer(&self, line: ConnectionId) -> Option<SocketAddr> {
         self.lines.get(&line).map(|entry| entry.peer)
     }
 
-    pub fn hang_up(&mut self, line: Line) {
+    pub fn close(&mut self, line: ConnectionId) {
         self.hangups.retain(|&(gone, ..)| gone != line);
         if let Some(entry) = self.lines.remove(&line) {
             entry.connection.shut_down();
@@ -174,7 +177,7 @@ impl<R: Copy + Default> Switchboard<R> {
 
     /// Hands over the line's stream, for data. It fails once the peer has taken nothing for the
     /// time that comes with it.
-    pub fn detach(&mut self, line: Line) -> io::Result<(TcpStream, Duration)> {
+    pub fn detach(&mut self, line: ConnectionId) -> io::Result<(TcpStream, Duration)> {
         let entry = self.lines.remove(&line).ok_or(io::ErrorKind::NotConnected)?;
         let Connection { mut stream, peer_timeout, .. } = entry.connection;
         self.poll.registry().deregister(&mut stream)?;
@@ -185,8 +188,8 @@ impl<R: Copy + Default> Switchboard<R> {
 
     pub fn next(&mut self, deadline: Option<Instant>) -> io::Result<Event<R>> {
         loop {
-            if let Some((line, role, hangup)) = self.hangups.pop_front() {
-                return Ok(Event::Hangup(line, role, hangup));
+            if let Some((line, role, disconnect)) = self.hangups.pop_front() {
+                return Ok(Event::Disconnect(line, role, disconnect));
             }
             if self.turns < TURNS
                 && let Some(line) = self.ready.pop_front()
@@ -225,20 +228,20 @@ impl<R: Copy + Default> Switchboard<R> {
             }
         }
         if knocked {
-            self.answer_door();
+            self.accept_all();
         }
         Ok(())
     }
 
-    fn serve(&mut self, line: Line) -> Option<(R, Vec<u8>)> {
+    fn serve(&mut self, line: ConnectionId) -> Option<(R, Vec<u8>)> {
         let entry = self.lines.get_mut(&line)?;
         let opening = entry.connection.peer_timeout.is_none();
         let message = match entry.connection.receive() {
             Ok(Received::Nothing) => return None,
             Ok(Received::Progress) => None,
             Ok(Received::Message(message)) => Some((entry.role, message)),
-            Err(hangup) => {
-                self.end(line, hangup);
+            Err(disconnect) => {
+                self.end(line, disconnect);
                 return None;
             }
         };
@@ -255,10 +258,10 @@ impl<R: Copy + Default> Switchboard<R> {
         message
     }
 
-    fn answer_door(&mut self) {
-        while let Some(door) = &self.door {
-            let call = socket::accept(&door.listener).and_then(|call| Ok((call, random()?)));
-            self.door_jammed = call.is_err();
+    fn accept_all(&mut self) {
+        while let Some(listener) = &self.listener {
+            let call = socket::accept(&listener.listener).and_then(|call| Ok((call, random()?)));
+            self.accept_failed = call.is_err();
             let (stream, peer, nonce) = match call {
                 Ok((Some((stream, peer)), nonce)) => (stream, peer, nonce),
                 Ok((None, _)) => return,
@@ -270,9 +273,10 @@ impl<R: Copy + Default> Switchboard<R> {
                     continue;
                 }
             };
-            let (handshake, opening) = Handshake::acceptor(door.token.clone(), nonce);
-            let connection = Connection::new(stream, handshake, Some(opening), door.frame_limit);
-            let line = self.new_line();
+            let (handshake, opening) = Handshake::acceptor(listener.token.clone(), nonce);
+            let connection =
+                Connection::new(stream, handshake, Some(opening), listener.frame_limit);
+            let line = self.new_id();
             // If the poller has no room, the caller sees the connection close.
             let _ =
                 self.add(line, Entry::new(connection, R::default(), peer, true, CALLER_PATIENCE));
@@ -286,7 +290,7 @@ impl<R: Copy + Default> Switchboard<R> {
         let oldest =
             self.lines.iter().find(|(_, entry)| entry.accepted && entry.heartbeat.is_none());
         let oldest = oldest.filter(|(_, entry)| entry.since.elapsed() > older_than);
-        oldest.map(|(&line, _)| line).map(|line| self.hang_up(line)).is_some()
+        oldest.map(|(&line, _)| line).map(|line| self.close(line)).is_some()
     }
 
     /// Sends the heartbeats that are due, and ends the lines whose time is up.
@@ -311,19 +315,19 @@ impl<R: Copy + Default> Switchboard<R> {
             let deadline = entry.since + limit;
             if deadline <= now {
                 let verb = peer_timeout.map_or("did not answer within", |_| "was silent for");
-                expired.push((line, Hangup::Silent(format!("{verb} {limit:?}"))));
+                expired.push((line, Disconnect::Silent(format!("{verb} {limit:?}"))));
             } else {
                 self.next_sweep =
                     self.next_sweep.into_iter().chain(entry.heartbeat).chain([deadline]).min();
             }
         }
-        expired.into_iter().for_each(|(line, hangup)| self.end(line, hangup));
-        if self.door_jammed {
-            self.answer_door();
+        expired.into_iter().for_each(|(line, disconnect)| self.end(line, disconnect));
+        if self.accept_failed {
+            self.accept_all();
         }
     }
 
-    fn add(&mut self, line: Line, mut entry: Entry<R>) -> io::Result<()> {
+    fn add(&mut self, line: ConnectionId, mut entry: Entry<R>) -> io::Result<()> {
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut entry.connection.stream, mio::Token(line), interest)?;
         self.sweep_by(entry.since + entry.patience);
@@ -331,16 +335,16 @@ impl<R: Copy + Default> Switchboard<R> {
         Ok(())
     }
 
-    fn end(&mut self, line: Line, hangup: Hangup) {
+    fn end(&mut self, line: ConnectionId, disconnect: Disconnect) {
         if let Some(entry) = self.lines.remove(&line) {
-            let hangup = match hangup {
-                Hangup::Denied(cause) if entry.accepted => {
-                    Hangup::Denied(format!("{}: {cause}", entry.peer))
+            let disconnect = match disconnect {
+                Disconnect::Denied(cause) if entry.accepted => {
+                    Disconnect::Denied(format!("{}: {cause}", entry.peer))
                 }
-                hangup => hangup,
+                disconnect => disconnect,
             };
             entry.connection.shut_down();
-            self.hangups.push_back((line, entry.role, hangup));
+            self.hangups.push_back((line, entry.role, disconnect));
         }
     }
 
@@ -348,9 +352,9 @@ impl<R: Copy + Default> Switchboard<R> {
         self.next_sweep = Some(self.next_sweep.map_or(due, |next| next.min(due)));
     }
 
-    fn new_line(&mut self) -> Line {
-        self.next_line += 1;
-        self.next_line
+    fn new_id(&mut self) -> ConnectionId {
+        self.next_id += 1;
+        self.next_id
     }
 }
 
@@ -366,7 +370,7 @@ impl<R> Entry<R> {
     }
 }
 
-impl<R> Drop for Switchboard<R> {
+impl<R> Drop for EventLoop<R> {
     fn drop(&mut self) {
         self.lines.values().for_each(|entry| entry.connection.shut_down());
     }

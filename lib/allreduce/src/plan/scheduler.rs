@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// Deals slices to shards in proportion to their weights, evenly over time.
+/// Schedules slices to shards in proportion to their weights, evenly over time.
 ///
 /// Each shard has a virtual clock that a slice advances by its length over the shard's weight, and
-/// the shard whose clock is behind goes next. Only integers are used, so all ranks deal alike.
+/// the shard whose clock is behind goes next. Only integers are used, so all ranks schedule alike.
 #[derive(Debug, Default)]
-pub struct Dealer {
+pub struct WeightedScheduler {
     clocks: BinaryHeap<Reverse<(u128, usize)>>,
     ticks_per_byte: Vec<u64>,
     least_charge: u32,
 }
 
-impl Dealer {
+impl WeightedScheduler {
     pub fn new(weights: impl IntoIterator<Item = u32>, slice_bytes: u32) -> Self {
         let ticks_per_byte: Vec<_> =
             weights.into_iter().map(|weight| (1 << 48) / u64::from(weight.max(1))).collect();
@@ -41,8 +41,8 @@ impl Dealer {
         self.clocks.peek().map(|&Reverse((_, shard))| shard)
     }
 
-    /// Gives the next slice, of `len` bytes, to the shard that [`Dealer::peek`] names.
-    pub fn deal(&mut self, len: u32) {
+    /// Gives the next slice, of `len` bytes, to the shard that [`WeightedScheduler::peek`] names.
+    pub fn schedule(&mut self, len: u32) {
         if let Some(mut next) = self.clocks.peek_mut() {
             let Reverse((clock, shard)) = &mut *next;
             *clock +=
@@ -61,12 +61,12 @@ mod tests {
         for _ in 0..100 {
             let weights: Vec<_> =
                 (0..random.usize(1..20)).map(|_| random.u32(1000..9000)).collect();
-            let mut dealer = Dealer::new(weights.iter().copied(), 1000);
+            let mut scheduler = WeightedScheduler::new(weights.iter().copied(), 1000);
             let mut bytes = vec![0; weights.len()];
             for _ in 0..500 {
                 let len = random.u32(250..=1000);
-                bytes[dealer.peek().unwrap()] += len;
-                dealer.deal(len);
+                bytes[scheduler.peek().unwrap()] += len;
+                scheduler.schedule(len);
                 let per_weight =
                     f64::from(bytes.iter().sum::<u32>()) / f64::from(weights.iter().sum::<u32>());
                 for (&bytes, &weight) in bytes.iter().zip(&weights) {
@@ -78,11 +78,11 @@ mod tests {
 
     #[test]
     fn empty_slices_rotate_over_the_shards() {
-        let mut dealer = Dealer::new([7; 4], 1 << 16);
+        let mut scheduler = WeightedScheduler::new([7; 4], 1 << 16);
         let mut slices = [0; 4];
         for _ in 0..40 {
-            slices[dealer.peek().unwrap()] += 1;
-            dealer.deal(0);
+            slices[scheduler.peek().unwrap()] += 1;
+            scheduler.schedule(0);
         }
         assert!(slices.iter().all(|&count| count >= 8), "{slices:?}");
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Action, Place, QueuePair, Work};
+use super::{Action, QueuePair, RemoteAddress, Work};
 use crate::Region;
 
 /// Requests that may be posted and not known to be complete.
@@ -10,12 +10,12 @@ pub const SENDS: u64 = 128;
 /// An unsignalled request holds its place in the queue until a later one completes.
 const SIGNAL_EVERY: u64 = SENDS / 4;
 
-/// A completion's id is its strand, whether it is a receive, and the sends posted up to it.
-const STRAND_BITS: u32 = 8;
-const RECEIVE: u64 = 1 << STRAND_BITS;
+/// A completion's id is its queue pair, whether it is a receive, and the sends posted up to it.
+const INDEX_BITS: u32 = 8;
+const RECEIVE: u64 = 1 << INDEX_BITS;
 
 #[derive(Debug)]
-pub struct Strand {
+pub struct QueuePairState {
     pub pair: QueuePair,
     index: u64,
     batch: Vec<Work>,
@@ -28,7 +28,7 @@ pub struct Strand {
     /// Counts of receives.
     pub received: u64,
     pub expected: u64,
-    /// Payloads that have landed through this strand.
+    /// Payloads that have landed through this queue pair.
     pub payloads: u64,
 }
 
@@ -38,7 +38,7 @@ pub enum Event {
     Retired(u64),
 }
 
-impl Strand {
+impl QueuePairState {
     pub fn new(pair: QueuePair, index: usize) -> Self {
         Self {
             pair,
@@ -55,7 +55,7 @@ impl Strand {
     }
 
     pub fn identify(id: u64) -> (usize, Event) {
-        let sends = id >> (STRAND_BITS + 1);
+        let sends = id >> (INDEX_BITS + 1);
         let event = if id & RECEIVE == 0 { Event::Retired(sends) } else { Event::Received };
         ((id % RECEIVE) as usize, event)
     }
@@ -67,7 +67,7 @@ impl Strand {
 
     pub fn queue(&mut self, action: Action, local: Region, awaited: bool) {
         self.queued += 1;
-        let id = (self.queued << (STRAND_BITS + 1)) | self.index;
+        let id = (self.queued << (INDEX_BITS + 1)) | self.index;
         let signalled = self.queued - self.signalled >= SIGNAL_EVERY;
         if signalled {
             self.signalled = self.queued;
@@ -79,7 +79,7 @@ impl Strand {
     /// Asks the peer's NIC for a sign of life, unless one is due already.
     pub fn ping(&mut self) {
         if self.signalled == self.retired {
-            self.queue(Action::Write(Place::default()), Region::EMPTY, true);
+            self.queue(Action::Write(RemoteAddress::default()), Region::EMPTY, true);
         }
     }
 
