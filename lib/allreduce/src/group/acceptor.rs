@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use mio::Waker;
 
-use super::control::RankEventLoop;
+use super::role::RankEventLoop;
 use crate::dial::{ConnectionId, Event, Listener};
 use sumcast_fabric::sync::{Thread, wake};
 

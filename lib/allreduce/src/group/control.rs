@@ -1,42 +1,23 @@
 //! A rank's control thread: it feeds the member and carries out what the member asks for.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::Links;
 use super::acceptor::PendingConnections;
 use super::coordination::Coordination;
 use super::io_thread::IoThreads;
 use super::joins::Joins;
 use super::rendezvous::JoinState;
 use super::replay::ReplayBuffer;
-use super::shared::{Shared, Signal};
-use crate::dial::{Call, ConnectionId, Disconnect, Event, EventLoop};
+use super::role::{RankEventLoop, Role};
+use super::shared::{Links, Shared, Signal};
+use crate::dial::{Call, ConnectionId, Disconnect, Event};
 use crate::machine::{Action, Member, Pipeline, Route};
 use crate::status::group_id;
-use crate::wire::control::{HostId, Order, Plan, Report};
+use crate::wire::control::{Order, Plan, Report};
 use crate::wire::decode;
 use crate::{Error, Host, Wire};
 use sumcast_fabric::sync::Thread;
-
-pub type RankEventLoop = EventLoop<Role>;
-
-/// What a connection of the rank is for.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Role {
-    /// Rank 0 has not heard its hello yet.
-    #[default]
-    Caller,
-    Rank(usize),
-    /// Rank 0's call to a rank that is late, to learn whether it still lives.
-    Absent(usize),
-    Coordinator(SocketAddr),
-    Probe(HostId),
-    Session(HostId),
-    /// It is to become the link to this shard of the host.
-    Attach(HostId, u32),
-}
 
 struct Control {
     shared: Arc<Shared>,

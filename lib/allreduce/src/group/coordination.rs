@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::control::{RankEventLoop, Role};
+use super::role::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
 use crate::dial::{Call, ConnectionId, Disconnect};
 use crate::machine::{Coordinator, Policy};

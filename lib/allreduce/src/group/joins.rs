@@ -8,8 +8,8 @@ use std::time::Duration;
 use mio::net::TcpStream;
 use sumcast_fabric::verbs::{Carrier, Domain, Side, Terms, Upgrade};
 
-use super::control::{RankEventLoop, Role};
 use super::rendezvous::JoinState;
+use super::role::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
 use crate::Token;
 use crate::dial::{Call, ConnectionId};

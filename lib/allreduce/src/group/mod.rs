@@ -11,19 +11,20 @@ mod io_thread;
 mod joins;
 mod rendezvous;
 mod replay;
+mod role;
 mod shared;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub use rendezvous::Rendezvous;
+pub use shared::{Links, Traffic};
 use shared::{Shared, Signal};
 use sumcast_fabric::Region;
 use sumcast_fabric::verbs::Domain;
 use sumcast_kernels::{DataType, ReduceOp};
 
 use crate::machine::Work;
-use crate::plan::Geometry;
 use crate::{Error, HANDLE_LEN, Settings};
 use sumcast_fabric::sync::{Spin, Thread};
 
@@ -39,24 +40,6 @@ pub struct Operation {
 /// Stands for a started operation. Operations complete in the order of their tickets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
-
-/// Bytes that have crossed the rank's links to shards, headers and replays included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
-    pub sent: u64,
-    pub received: u64,
-}
-
-/// How a rank reaches its shards under the current plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Links {
-    /// How many links use each transport.
-    pub rdma: usize,
-    pub tcp: usize,
-    /// The threads that move them.
-    pub io_threads: usize,
-    pub geometry: Geometry,
-}
 
 /// One rank of a connected group.
 ///

@@ -7,8 +7,8 @@ use mio::Waker;
 use sumcast_fabric::Region;
 use sumcast_fabric::verbs::Carrier;
 
-use super::{Links, Traffic};
 use crate::machine::{Pipeline, Work};
+use crate::plan::Geometry;
 use crate::wire::Notice;
 use crate::wire::control::HostId;
 use crate::{Error, MAX_IN_FLIGHT, Wire};
@@ -31,6 +31,24 @@ pub enum Signal {
     Cancel,
     Close,
     Crashed(Error),
+}
+
+/// Bytes that have crossed the rank's links to shards, headers and replays included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+}
+
+/// How a rank reaches its shards under the current plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Links {
+    /// How many links use each transport.
+    pub rdma: usize,
+    pub tcp: usize,
+    /// The threads that move them.
+    pub io_threads: usize,
+    pub geometry: Geometry,
 }
 
 #[derive(Debug)]
