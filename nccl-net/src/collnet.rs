@@ -47,7 +47,9 @@ pub fn warn_if_disabled(environment: &Environment) {
 }
 
 pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
-    let rendezvous = Rendezvous::listen(device.address.ip, device.link_rate)
+    let listen = |access| Rendezvous::listen(device.address.ip, device.link_rate, access);
+    let rendezvous = (device.endpoint().map_err(|error| error.to_string()))
+        .and_then(|endpoint| listen(&endpoint.config().access).map_err(|error| error.to_string()))
         .map(|rendezvous| rendezvous.with_rail(device.rail()))
         .inspect_err(|error| tracing::warn!("cannot listen on {device}: {error}"))
         .ok();

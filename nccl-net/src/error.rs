@@ -3,8 +3,9 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use sumcast_allreduce::ErrorKind;
-use sumcast_fabric::channel;
+use sumcast_allreduce::Error::{Group, Server, System, Usage};
+use sumcast_allreduce::settings::SettingsError;
+use sumcast_fabric::{Disconnect, channel};
 use sumcast_nccl_abi::settings::NoInterface;
 use sumcast_nccl_abi::tables::Status;
 
@@ -20,10 +21,10 @@ pub enum Error {
     Memory(io::Error),
     #[error(transparent)]
     Channel(#[from] channel::Error),
-    #[error(
-        "the peer's handle is not from this version of Sumcast: give every rank the same plugin"
-    )]
-    ForeignHandle,
+    #[error(transparent)]
+    Settings(SettingsError),
+    #[error("the peer {0}; give every rank the same plugin")]
+    ForeignHandle(Disconnect),
     #[error("all-reduce is left to NCCL's own algorithms: {0}")]
     NoGroup(sumcast_allreduce::Error),
     #[error(
@@ -50,12 +51,13 @@ impl Error {
             }
             Self::Channel(TooLong { .. } | Cancelled { .. })
             | Self::NoInterface(_)
-            | Self::ForeignHandle => Status::INVALID_USAGE,
+            | Self::Settings(_)
+            | Self::ForeignHandle(_) => Status::INVALID_USAGE,
             Self::Channel(UnknownRequest) | Self::Argument(_) => Status::INVALID_ARGUMENT,
-            Self::NoGroup(error) | Self::AllReduce(error) => match error.kind() {
-                ErrorKind::Usage => Status::INVALID_USAGE,
-                ErrorKind::Remote => Status::REMOTE_ERROR,
-                ErrorKind::System => Status::SYSTEM_ERROR,
+            Self::NoGroup(error) | Self::AllReduce(error) => match error {
+                Usage(_) => Status::INVALID_USAGE,
+                Group(_) | Server { .. } => Status::REMOTE_ERROR,
+                System { .. } => Status::SYSTEM_ERROR,
             },
             Self::Panic(_) => Status::INTERNAL_ERROR,
         }

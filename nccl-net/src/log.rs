@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use std::sync::{PoisonError, RwLock};
 
 use sumcast_nccl_abi::tables::{
-    LOG_INFO, LOG_WARN, Logger, SUBSYSTEM_ALL, SUBSYSTEM_INIT, SUBSYSTEM_NET,
+    LOG_INFO, LOG_TRACE, LOG_WARN, Logger, SUBSYSTEM_ALL, SUBSYSTEM_INIT, SUBSYSTEM_NET,
 };
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
@@ -25,11 +25,11 @@ struct Forwarder;
 
 impl Subscriber for Forwarder {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= Level::INFO
+        metadata.is_event() && *metadata.level() <= Level::DEBUG
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(LevelFilter::INFO)
+        Some(LevelFilter::DEBUG)
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -37,9 +37,10 @@ impl Subscriber for Forwarder {
         let mut line = Line("Sumcast:".into());
         event.record(&mut line);
         let metadata = event.metadata();
-        let (level, subsystems) = match *metadata.level() <= Level::WARN {
-            true => (LOG_WARN, SUBSYSTEM_ALL),
-            false => (LOG_INFO, SUBSYSTEM_INIT | SUBSYSTEM_NET),
+        let (level, subsystems) = match *metadata.level() {
+            Level::ERROR | Level::WARN => (LOG_WARN, SUBSYSTEM_ALL),
+            Level::INFO => (LOG_INFO, SUBSYSTEM_INIT | SUBSYSTEM_NET),
+            _ => (LOG_TRACE, SUBSYSTEM_INIT | SUBSYSTEM_NET),
         };
         let (file, text) = (c_string(metadata.file().unwrap_or_default()), c_string(&line.0));
         let number = metadata.line().and_then(|line| c_int::try_from(line).ok()).unwrap_or(0);

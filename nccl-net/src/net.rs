@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
-use sumcast_fabric::Region;
-use sumcast_fabric::channel::{self, Channel, Dialer, Direction, Invitation, Rdma};
+use sumcast_fabric::channel::{self, Channel, Dialer, Direction};
 use sumcast_fabric::sync::lock;
+use sumcast_fabric::{Handle as Peer, Region};
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque, net};
 
 use crate::devices::Device;
@@ -15,12 +15,12 @@ use crate::memory::Registry;
 use crate::objects::{self, Context};
 
 const _: () = assert!(channel::MAX_REQUESTS >= net::MAX_REQUESTS);
-const _: () = assert!(Invitation::LEN <= HANDLE_LEN);
+const _: () = assert!(Peer::LEN == HANDLE_LEN);
 
 /// The address of the [`NetDialer`] under way to each listener. It is not noted in the handle,
 /// because a caller may retry with a fresh copy. Callers that dial one listener at once take turns:
 /// whoever finishes a connection gets it, and the next call starts another.
-static DIALERS: Mutex<BTreeMap<Invitation, usize>> = Mutex::new(BTreeMap::new());
+static DIALERS: Mutex<BTreeMap<Peer, usize>> = Mutex::new(BTreeMap::new());
 
 pub struct NetListener {
     device: &'static Device,
@@ -28,7 +28,7 @@ pub struct NetListener {
 }
 
 struct NetDialer {
-    invitation: Invitation,
+    peer: Peer,
     dialer: Mutex<Dialer>,
 }
 
@@ -40,10 +40,8 @@ pub struct NetComm {
 }
 
 pub fn listen(context: Context, device: &'static Device) -> Result<(Handle, Opaque), Error> {
-    let address = device.address.socket_address(0);
-    let listener = channel::Listener::bind(address, device.lanes, device.rdma(None)?)?;
-    let mut handle = [0; HANDLE_LEN];
-    handle[..Invitation::LEN].copy_from_slice(&listener.invitation().to_bytes());
+    let listener = channel::Listener::bind(device.endpoint()?, device.rdma(None)?)?;
+    let handle = listener.handle().encode();
     Ok((handle, context.publish(NetListener { device, listener: Mutex::new(listener) })))
 }
 
@@ -54,12 +52,13 @@ pub fn connect(
     handle: &Handle,
     traffic_class: Option<u8>,
 ) -> Result<Option<Opaque>, Error> {
-    let mut invitation = Invitation::from_bytes(handle).ok_or(Error::ForeignHandle)?;
-    if let SocketAddr::V6(address) = &mut invitation.address {
+    let mut peer = Peer::decode(handle).map_err(Error::ForeignHandle)?;
+    if let SocketAddr::V6(address) = &mut peer.address {
         address.set_scope_id(device.address.scope_id);
     }
-    let dialer = NetDialer::find_or_start(context, invitation, device.rdma(traffic_class)?)?;
-    let Some(outcome) = lock(&dialer.dialer).connect(&device.helpers).transpose() else {
+    let start = || Ok(Dialer::new(device.endpoint()?, &peer, device.rdma(traffic_class)?)?);
+    let dialer = NetDialer::find_or_start(context, peer, start)?;
+    let Some(outcome) = lock(&dialer.dialer).connect().transpose() else {
         return Ok(None);
     };
     // After a failure, another caller may have closed it already.
@@ -70,26 +69,25 @@ pub fn connect(
 /// Gives the comm once it is connected.
 pub fn accept(listener: Opaque) -> Result<Option<Opaque>, Error> {
     let (context, found) = objects::find::<NetListener>(listener)?;
-    let channel = lock(&found.listener).accept(&found.device.helpers)?;
+    let channel = lock(&found.listener).accept()?;
     channel.map(|channel| Ok(context.publish(NetComm::new(channel, found.device)?))).transpose()
 }
 
 impl NetDialer {
     fn find_or_start(
         context: Context,
-        invitation: Invitation,
-        rdma: Option<Rdma>,
+        peer: Peer,
+        start: impl FnOnce() -> Result<Dialer, Error>,
     ) -> Result<Arc<Self>, Error> {
         let find = |address| {
             objects::find::<Self>(std::ptr::without_provenance_mut(address)).map(|found| found.1)
         };
         let mut dialers = lock(&DIALERS);
-        if let Some(Ok(dialer)) = dialers.get(&invitation).copied().map(find) {
+        if let Some(Ok(dialer)) = dialers.get(&peer).copied().map(find) {
             return Ok(dialer);
         }
-        let dialer = Mutex::new(Dialer::new(invitation, rdma)?);
-        let address = context.publish(Self { invitation, dialer }).addr();
-        dialers.insert(invitation, address);
+        let address = context.publish(Self { peer, dialer: Mutex::new(start()?) }).addr();
+        dialers.insert(peer, address);
         find(address)
     }
 }
@@ -97,8 +95,8 @@ impl NetDialer {
 impl Drop for NetDialer {
     fn drop(&mut self) {
         let mut dialers = lock(&DIALERS);
-        if dialers.get(&self.invitation) == Some(&std::ptr::from_mut(self).addr()) {
-            dialers.remove(&self.invitation);
+        if dialers.get(&self.peer) == Some(&std::ptr::from_mut(self).addr()) {
+            dialers.remove(&self.peer);
         }
     }
 }

@@ -6,27 +6,30 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use sumcast_allreduce::settings::access::{token_from_file, token_from_lookup};
 use sumcast_allreduce::status::Status;
-use sumcast_allreduce::{ServerName, Token, query_status};
+use sumcast_allreduce::{Access, ServerName, Token, query_status};
 
 /// From the file if a flag names one, or else from the environment.
 pub fn token(file: Option<&Path>) -> Result<Option<Token>> {
     Ok(match file {
-        Some(path) => Some(Token::from_file(path)?),
-        None => Token::from_lookup(&|name| {
-            std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-        })?,
+        Some(path) => Some(token_from_file(path)?),
+        None => token_from_lookup(&variable)?,
     })
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 /// A host's address and status, or a message that names the host and the cause.
 pub type Answer = Result<(SocketAddr, Status), String>;
 
 /// Asks all hosts at once, so that dead ones cost one timeout together.
-pub fn query_all(names: &[ServerName], token: Option<&Token>, timeout: Duration) -> Vec<Answer> {
+pub fn query_all(names: &[ServerName], access: &Access, timeout: Duration) -> Vec<Answer> {
     let query_name = |name: &ServerName| match name.resolve() {
         Ok(addresses) => each_at_once(&addresses, |&address| {
-            let answer = query_status(address, token, timeout).map(|status| (address, status));
+            let answer = query_status(address, access, timeout).map(|status| (address, status));
             answer.map_err(|error| match name {
                 ServerName::Address(_) => error.to_string(),
                 ServerName::Name(host, _) => format!("{host}: {error}"),

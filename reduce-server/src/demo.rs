@@ -12,6 +12,7 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sumcast_allreduce::Access;
 use sumcast_allreduce::parse_servers;
 use sumcast_console::Format;
 use sumcast_units::{format_size, parse_size};
@@ -117,7 +118,8 @@ pub fn main(args: &Args) -> Result<()> {
 
     let time = follow_rounds(&mut workers, args.rounds)?;
     let ranks: Vec<Summary> = gather(&mut workers)?;
-    let answers = access::query_all(&parse_servers(&addresses)?, None, STATUS_TIMEOUT);
+    let answers =
+        access::query_all(&parse_servers(&addresses)?, &Access::default(), STATUS_TIMEOUT);
     let totals = answers.into_iter().map(|answer| Ok(answer.map_err(Error::msg)?.1.totals));
     let totals = totals.collect::<Result<Vec<_>>>()?;
 

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOMEM};
-use sumcast_allreduce::{Host, HostConfig, Transport};
+use sumcast_allreduce::{Access, Host, HostConfig, Transport};
 use sumcast_console::{count, print};
 use sumcast_units::{format_duration, format_rate, format_size};
 use tracing::{info, warn};
@@ -36,7 +36,7 @@ const HEALTH_STEP: Duration = Duration::from_secs(1);
 
 pub fn main(args: Args) -> Result<()> {
     let stop_with_stdin = args.stop_with_stdin;
-    let Resolved { listen, token, options } = args.resolve()?;
+    let Resolved { listen, access, options } = args.resolve()?;
     let trace = options.trace.map(TraceFile::check).transpose()?;
     let requests = requests::watch(stop_with_stdin).context("cannot handle signals")?;
     raise_descriptor_limit();
@@ -45,13 +45,13 @@ pub fn main(args: Args) -> Result<()> {
         listen,
         threads: options.threads.unwrap_or_else(limits::default_threads),
         max_memory: options.max_memory.unwrap_or_else(default_max_memory),
-        token,
+        credentials: access.for_server(),
         link_rate: options.link_rate.or_else(|| sumcast_hardware::link_rate(listen.ip())),
         link_rate_is_set: options.link_rate.is_some(),
         rdma: rdma::open(options.transport.unwrap_or(Transport::Auto))?,
         trace_capacity: if trace.is_some() { trace::CAPACITY } else { 0 },
     };
-    let description = describe(&config);
+    let description = describe(&config, &access);
     let host = Arc::new(Host::start(config).map_err(|e| listen_error("--listen", listen, &e))?);
     let metrics = options.metrics.map(|address| metrics::start(address, &host)).transpose()?;
 
@@ -113,12 +113,13 @@ fn drain(
     Ok(())
 }
 
-fn describe(config: &HostConfig) -> String {
+fn describe(config: &HostConfig, access: &Access) -> String {
     let link = match config.link_rate {
         Some(rate) => format!("a link of {}", format_rate(rate as f64)),
         None => "a link of unknown rate (see --link-rate)".into(),
     };
-    let access = match (&config.token, config.listen.ip().to_canonical().is_loopback()) {
+    let encryption = if access.encrypt { "TCP encrypted" } else { "TCP not encrypted" };
+    let access = match (&access.token, config.listen.ip().to_canonical().is_loopback()) {
         (Some(_), false) => "token required",
         (None, false) => "no token: open to anyone who can reach it",
         (Some(_), true) => "token required, this host only (see --listen)",
@@ -126,7 +127,7 @@ fn describe(config: &HostConfig) -> String {
     };
     let (threads, memory) = (count(config.threads, "thread"), format_size(config.max_memory));
     let path = rdma::describe(&config.rdma);
-    format!("{threads}, up to {memory} of buffers, {link}, {access}; {path}")
+    format!("{threads}, up to {memory} of buffers, {link}, {access}, {encryption}; {path}")
 }
 
 fn listen_error(flag: &str, address: SocketAddr, error: &io::Error) -> anyhow::Error {

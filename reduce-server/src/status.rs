@@ -12,6 +12,9 @@ use sumcast_console::Format;
 use sumcast_console::command_line::parse_timeout;
 use sumcast_nccl_abi::settings::Environment;
 
+use sumcast_allreduce::Access;
+use sumcast_allreduce::settings::access::encrypt_from_lookup;
+
 use crate::access;
 use report::{Report, Server};
 
@@ -45,10 +48,13 @@ pub fn main(args: &Args) -> Result<()> {
         given => parse_servers(&given.join(","))?,
     };
     ensure!(!names.is_empty(), "no server to ask; give one as host[:port]");
-    let token = access::token(args.token_file.as_deref())?;
+    let access = Access {
+        token: access::token(args.token_file.as_deref())?,
+        encrypt: encrypt_from_lookup(&access::variable)?.unwrap_or(true),
+    };
 
     let mut report = Report::default();
-    for answer in access::query_all(&names, token.as_ref(), args.timeout) {
+    for answer in access::query_all(&names, &access, args.timeout) {
         match answer {
             Ok((address, status)) => report.servers.push(Server::new(address, status)),
             Err(problem) => report.errors.push(problem),

@@ -1,39 +1,34 @@
 //! How a group or a query fails.
 
 use std::io;
+use std::net::SocketAddr;
+
+use sumcast_fabric::Disconnect;
+
+use crate::wire::GroupFailure;
 
 /// A failure whose text names the peer and the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
-    kind: ErrorKind,
-    message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ErrorKind {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
     /// The caller asked for something that cannot be done.
-    Usage,
+    #[error("{0}")]
+    Usage(String),
     /// Another rank or a server failed, disagreed or could not be reached.
-    Remote,
+    #[error(transparent)]
+    Group(Box<GroupFailure>),
+    #[error("server {address}: {cause}")]
+    Server { address: SocketAddr, cause: Disconnect },
     /// This machine refused a socket, a thread or memory.
-    System,
+    #[error("cannot {doing}: {cause}")]
+    System { doing: &'static str, cause: String },
 }
 
 impl Error {
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
-    }
-
     pub(crate) fn usage(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Usage, message: message.into() }
+        Self::Usage(message.into())
     }
 
-    pub(crate) fn remote(message: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Remote, message: message.into() }
-    }
-
-    pub(crate) fn system(doing: &str, cause: &io::Error) -> Self {
-        Self { kind: ErrorKind::System, message: format!("cannot {doing}: {cause}") }
+    pub(crate) fn system(doing: &'static str, cause: &io::Error) -> Self {
+        Self::System { doing, cause: cause.to_string() }
     }
 }

@@ -3,29 +3,28 @@
 //! [`machine`] holds the protocol as state machines that touch no socket, thread or clock.
 //! [`Group`] drives a rank's machines and [`Host`] drives shards, in a server or inside a rank.
 
-mod dial;
 mod error;
 mod group;
 mod host;
 pub mod machine;
 pub mod plan;
-mod settings;
+mod scratch;
+pub mod settings;
 pub mod status;
 pub mod wire;
 
-pub use error::{Error, ErrorKind};
-pub use group::{Group, Links, Operation, Rendezvous, Ticket, Traffic};
+pub use error::Error;
+pub use group::{Group, Links, Operation, Rendezvous, ReplayBuffer, Stager, Ticket, Traffic};
 pub use host::{Host, HostConfig, Rdma, query_status};
 pub use settings::{
-    ServerName, Settings, SettingsError, Token, Transport, Wire, WorkerShards, parse_servers,
+    ServerName, Settings, SettingsError, Transport, Wire, WorkerShards, parse_servers,
 };
+pub use sumcast_fabric::{Access, Token};
 
 /// The port of a server whose address names none.
 pub const DEFAULT_PORT: u16 = 8918;
-/// Peers must speak exactly the same version.
-pub const PROTOCOL_VERSION: u32 = 1;
 /// The size of NCCL's connection handles.
-pub const HANDLE_LEN: usize = 128;
+pub const HANDLE_LEN: usize = sumcast_fabric::Handle::LEN;
 /// Operations that a rank may have started and not finished.
 pub const MAX_IN_FLIGHT: usize = 64;
 pub const MAX_RANKS: usize = 1024;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::Region;
 use crate::mapping::Mapping;
+use crate::seal::Seal;
 use crate::sync::lock;
 use crate::verbs::{Domain, Memory, Registration};
 
@@ -25,6 +26,8 @@ pub struct Buffer {
     pool: BufferPool,
     offset: usize,
     len: usize,
+    /// Set while it holds a payload that a [`crate::Sealer`] has prepared for the wire.
+    pub(crate) seal: Option<Seal>,
 }
 
 /// The mapping behind some buffers.
@@ -64,7 +67,7 @@ impl Buffer {
         let pool =
             BufferPool(Arc::new(Pages { registrations: Mutex::default(), mapping, file_backed }));
         Ok((0..count)
-            .map(|index| Self { pool: pool.clone(), offset: offset(index), len })
+            .map(|index| Self { pool: pool.clone(), offset: offset(index), len, seal: None })
             .collect())
     }
 
@@ -75,6 +78,11 @@ impl Buffer {
             return None;
         }
         Some((mapping.file(self.offset + self.len)?, self.offset))
+    }
+
+    /// Whether a TCP link would send the first `len` bytes without the CPU reading them.
+    pub fn suits_sendfile(&self, len: usize) -> bool {
+        self.file_range(len).is_some()
     }
 
     /// One buffer, pinned for the domain's links.
@@ -143,6 +151,7 @@ impl Deref for Buffer {
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
+        self.seal = None;
         // SAFETY: as in `deref`, and `&mut self` makes the access exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.len) }
     }

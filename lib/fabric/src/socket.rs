@@ -66,14 +66,13 @@ pub fn accept(listener: &TcpListener) -> io::Result<Option<(TcpStream, SocketAdd
     }
 }
 
-/// Fails the stream once sent data has gone unacknowledged for `timeout`. While it is idle the
-/// kernel probes it, so that no firewall forgets it during a long checkpoint.
-pub fn fail_when_stalled(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
-    let socket = SockRef::from(stream);
-    let pause = (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(60));
-    socket
-        .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(pause).with_interval(pause))?;
-    socket.set_tcp_user_timeout(Some(timeout))
+/// Resets the connection and keeps its descriptor, which from then on is always ready.
+pub(crate) fn reset(stream: &TcpStream) {
+    let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    // SAFETY: the address is a local of the stated length.
+    if unsafe { libc::connect(stream.as_raw_fd(), &nowhere, size_of_val(&nowhere) as _) } != 0 {
+        let _ = stream.shutdown(std::net::Shutdown::Both);
+    }
 }
 
 /// Whether the error says that this host is out of descriptors or memory.
@@ -106,7 +105,7 @@ pub(crate) fn make_room(stream: &TcpStream, bytes: usize) {
 }
 
 /// Makes closing the stream throw away what it has not sent yet.
-pub fn discard_on_close(stream: &TcpStream) -> io::Result<()> {
+pub(crate) fn discard_on_close(stream: &TcpStream) -> io::Result<()> {
     SockRef::from(stream).set_linger(Some(Duration::ZERO))
 }
 
@@ -133,7 +132,7 @@ pub(crate) fn cork(stream: &TcpStream, is_corked: bool) {
 }
 
 /// Hands the socket as many of the pages in `range` as it takes. The call has no flag against
-/// SIGPIPE, so the thread, which must be one of ours, blocks that signal for good.
+/// SIGPIPE, so the thread blocks that signal for good.
 pub(crate) fn send_pages(
     stream: &TcpStream,
     file: BorrowedFd,

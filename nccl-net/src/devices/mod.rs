@@ -1,8 +1,8 @@
 //! What both tables offer to NCCL as devices: the RDMA ports if any is usable, and else the
 //! interfaces.
 
+mod endpoint;
 mod rdma;
-mod striping;
 
 use std::ffi::{CString, c_int};
 use std::fmt;
@@ -10,7 +10,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
 use sumcast_allreduce::Transport;
-use sumcast_fabric::channel::{Helpers, Rdma};
+use sumcast_allreduce::settings::SettingsError;
+use sumcast_fabric::channel::{Endpoint, Rdma};
 use sumcast_fabric::verbs::Rail;
 use sumcast_hardware::{InterfaceAddress, Sysfs, interface_addresses};
 use sumcast_nccl_abi::settings::{Environment, Lookup, socket_interfaces};
@@ -18,8 +19,8 @@ use sumcast_nccl_abi::tables::PTR_HOST;
 use sumcast_nccl_abi::tables::properties::Common;
 use sumcast_units::format_rate;
 
+use self::endpoint::endpoint;
 use self::rdma::Adapter;
-use self::striping::striping;
 use crate::error::Error;
 
 const GIGABIT: u64 = 1_000_000_000;
@@ -32,8 +33,7 @@ pub struct Device {
     pub address: InterfaceAddress,
     /// Of that interface, as the kernel reports it.
     pub link_rate: Option<u64>,
-    pub lanes: usize,
-    pub helpers: Helpers,
+    endpoint: Result<Endpoint, SettingsError>,
     /// Or why there is none.
     adapter: Result<Adapter, String>,
     needs_rdma: bool,
@@ -97,8 +97,7 @@ impl Device {
         lookup: Lookup<'_>,
     ) -> Self {
         let nic = Sysfs::default().nic(&address.name);
-        let (lanes, threads) = striping(&nic, lookup);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+
         let (name, pci_path) = match &adapter {
             Ok(adapter) => (&adapter.rail.port.hardware.device, adapter.pci_path()),
             Err(_) => (&address.name, nic.pci_path),
@@ -107,12 +106,17 @@ impl Device {
             name: CString::new(name.as_str()).unwrap_or_default(),
             pci_path: pci_path.and_then(|path| CString::new(path.into_os_string().into_vec()).ok()),
             link_rate: nic.link_rate,
-            lanes,
-            helpers: Helpers::new((2 * threads).min(cores)),
+            endpoint: endpoint(address.socket_address(0), lookup),
             adapter,
             needs_rdma: transport == Transport::Verbs,
             address,
         }
+    }
+
+    /// Its failure waits until here, because NCCL answers one in `init` by using its own sockets,
+    /// which nothing encrypts.
+    pub fn endpoint(&self) -> Result<&Endpoint, Error> {
+        self.endpoint.as_ref().map_err(|cause| Error::Settings(cause.clone()))
     }
 
     /// Its RDMA port, or why it has none.
@@ -157,7 +161,10 @@ impl fmt::Display for Device {
         let InterfaceAddress { name, ip, .. } = &self.address;
         match &self.adapter {
             Ok(adapter) => write!(f, "{adapter}, set up through {name} {ip}"),
-            Err(_) => write!(f, "{name} {ip} ({rate}, {} lanes)", self.lanes),
+            Err(_) => {
+                let is_clear = self.endpoint.as_ref().is_ok_and(|it| !it.config().access.encrypt);
+                write!(f, "{name} {ip} ({rate}, {}encrypted)", if is_clear { "not " } else { "" })
+            }
         }
     }
 }

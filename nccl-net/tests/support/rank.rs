@@ -25,6 +25,7 @@ pub fn serve() -> ! {
     set_log_sink(|level, line| match level {
         Level::Warn => report(&Event::Warning(line.into())),
         Level::Info => report(&Event::Info(line.into())),
+        Level::Trace => eprintln!("{line}"),
     });
     let (sender, orders) = mpsc::sync_channel(4);
     std::thread::spawn(move || {

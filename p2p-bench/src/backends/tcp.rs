@@ -1,4 +1,4 @@
-//! TCP, over the links that Sumcast's all-reduce uses.
+//! TCP, in the frames that Sumcast's links use, but with no encryption or checksum.
 //!
 //! Each flow has a connection of its own, so that its receipts never queue behind the other's data. TCP
 //! needs the target for everything, so a write and a send are the same here.
@@ -6,13 +6,14 @@
 #![allow(unsafe_code)]
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use mio::net::{TcpListener, TcpStream};
-use mio::{Events, Poll, Token};
-use sumcast_fabric::verbs::Carrier;
-use sumcast_fabric::{Arrival, HEADER_LEN, Header, Link, Region, Sink, Source, socket};
+use mio::{Events, Interest, Poll, Token};
+use sumcast_fabric::framing::{FrameStream, Received};
+use sumcast_fabric::{HEADER_LEN, Header, Region, Sink, Source, socket};
 
 use super::{Endpoint, Setup};
 use crate::buffer::HostBuffer;
@@ -33,7 +34,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct Tcp {
     /// By flow. First, so that they are closed before the buffer goes.
-    links: [Link; 2],
+    links: [FrameStream<HEADER_LEN>; 2],
     poll: Poll,
     events: Events,
     buffer: HostBuffer,
@@ -65,14 +66,16 @@ pub fn connect(setup: &Setup) -> Result<Tcp> {
             nap(watch)?;
         }
         let poll = Poll::new()?;
-        let link = |stream, flow| {
-            Link::new(Carrier::Tcp(stream, None), setup.window(), poll.registry(), Token(flow))
+        let link = |mut stream, flow| {
+            let both = Interest::READABLE | Interest::WRITABLE;
+            poll.registry().register(&mut stream, Token(flow), both)?;
+            anyhow::Ok(FrameStream::new(Arc::new(stream), setup.window()))
         };
-        let mut dialled = link(stream, pair.side)?;
-        dialled.send(peers_secret, Source::Region(Region::EMPTY));
-        dialled.flush();
+        let mut dialed = link(stream, pair.side)?;
+        dialed.send(peers_secret, Source::Region(Region::EMPTY));
+        dialed.flush(drop);
         let accepted = link(accept(&listener, secret, watch)?, pair.other_side())?;
-        let links = if pair.side == 0 { [dialled, accepted] } else { [accepted, dialled] };
+        let links = if pair.side == 0 { [dialed, accepted] } else { [accepted, dialed] };
         let [from, to] =
             offers.each_ref().map(|(address, name, _)| format!("{name} {}", address.ip()));
         let path = format!("TCP, {from} to {to}");
@@ -177,12 +180,12 @@ impl Streams<'_> {
         let link = &mut self.tcp.links[flow];
         let header = match link.receive().context("the connection failed")? {
             None => return Ok(false),
-            Some(Arrival::Payload(Sink::Region(region))) if region.is_empty() => return Ok(true),
-            Some(Arrival::Payload(_)) => {
+            Some(Received::Payload(Sink::Region(region))) if region.is_empty() => return Ok(true),
+            Some(Received::Payload(_)) => {
                 self.blocks[flow] += 1;
                 return Ok(true);
             }
-            Some(Arrival::Header(header)) => header,
+            Some(Received::Header(header)) => header,
         };
         let [a, b, c, d, e, f, g, h, inline @ ..] = header;
         let word = u64::from_le_bytes([a, b, c, d, e, f, g, h]);
@@ -234,7 +237,7 @@ impl Streams<'_> {
         if !self.is_read && self.served > before {
             self.send(flow, header(RECEIPT, self.served), Region::EMPTY);
         }
-        self.unsent -= self.tcp.links[flow].flush();
+        self.tcp.links[flow].flush(|_| self.unsent -= 1);
         Ok(())
     }
 
@@ -264,9 +267,9 @@ impl Mover for Streams<'_> {
 
     fn poll(&mut self) -> Result<Progress> {
         let (own, other) = (self.tcp.side, 1 - self.tcp.side);
-        self.unsent -= self.tcp.links[own].flush();
+        self.tcp.links[own].flush(|_| self.unsent -= 1);
         if self.is_small && self.unsent == 0 {
-            self.tcp.links.iter_mut().for_each(Link::expect_data);
+            self.tcp.links.iter_mut().for_each(FrameStream::expect_data);
         } else {
             self.wait(Duration::ZERO)?;
         }

@@ -13,11 +13,13 @@ pub struct Child {
 }
 
 impl Child {
-    /// Starts this program again, untouched by the user's own servers and token.
+    /// Starts this program again, untouched by the user's own servers and access.
     pub fn spawn(name: String, args: &[&str]) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.env_remove("SUMCAST_TOKEN").env_remove("SUMCAST_TOKEN_FILE");
+        for name in ["SUMCAST_TOKEN", "SUMCAST_TOKEN_FILE", "SUMCAST_ENCRYPT"] {
+            command.env_remove(name);
+        }
         let mut process = command.spawn().with_context(|| format!("cannot start {name}"))?;
         let output = BufReader::new(process.stdout.take().context("no pipe to the child")?);
         Ok(Self { name, process, output })

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use half::bf16;
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::{Group, HANDLE_LEN, Rendezvous, Settings};
+use sumcast_allreduce::{Access, Group, HANDLE_LEN, Rendezvous, Settings};
 use sumcast_kernels::pattern::Pattern;
 use sumcast_kernels::{DataType, ReduceOp, reference};
 
@@ -59,7 +59,7 @@ pub fn main(&Args { rank }: &Args) -> Result<()> {
 }
 
 fn work(rank: usize, lines: &Receiver<String>) -> Result<()> {
-    let rendezvous = Rendezvous::listen(Ipv4Addr::LOCALHOST.into(), None)?;
+    let rendezvous = Rendezvous::listen(Ipv4Addr::LOCALHOST.into(), None, &Access::default())?;
     report(&rendezvous.handle().to_vec())?;
     let orders: Orders = serde_json::from_str(&lines.recv()?)?;
     let group = connect(rendezvous, rank, &orders)?;

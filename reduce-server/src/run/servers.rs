@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use crate::access;
 
 pub fn check(settings: &Settings, timeout: Duration) -> Result<()> {
-    let mut answers = access::query_all(&settings.servers, settings.token.as_ref(), timeout);
+    let mut answers = access::query_all(&settings.servers, &settings.access, timeout);
     // A job uses a server once, however many of its names and addresses are listed.
     let mut seen = BTreeSet::new();
     answers.retain(|answer| !matches!(answer, Ok((_, status)) if !seen.insert(status.instance)));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use sumcast_allreduce::settings::access::parse_encrypt;
 use sumcast_console::text::{self, line_at, paste_damage};
 use sumcast_units::{parse_duration, parse_rate};
 use toml::{Spanned, Value};
@@ -13,7 +14,7 @@ use super::options::{Options, parse_listen, parse_memory, parse_metrics, parse_t
 const VERSION: i64 = 1;
 const MAX_LEN: u64 = 1 << 20;
 const KEYS: &str = "version, listen, threads, max_memory, link_rate, transport, token_file, \
-                    no_auth, metrics, trace and drain_timeout";
+                    no_auth, encrypt, metrics, trace and drain_timeout";
 
 pub fn load(path: &Path) -> Result<Options> {
     let folder = path.parent().unwrap_or(Path::new(""));
@@ -92,6 +93,10 @@ fn set(options: &mut Options, key: &str, value: &Value, folder: &Path) -> Result
         "no_auth" => {
             options.no_auth = text()?.to_lowercase().parse().ok().context("write true or false")?;
         }
+        "encrypt" => {
+            options.encrypt =
+                Some(value.as_bool().map_or_else(|| anyhow::Ok(parse_encrypt(&text()?)?), Ok)?)
+        }
         "metrics" => options.metrics = Some(parse_metrics(&text()?)?),
         "trace" => options.trace = Some(path()?),
         "drain_timeout" => options.drain_timeout = Some(parse_duration(&text()?)?),
@@ -109,7 +114,8 @@ mod tests {
 
     use super::*;
 
-    const ENTRIES: [(&str, &str); 5] = [
+    const ENTRIES: [(&str, &str); 6] = [
+        ("encrypt", "\"off\""),
         ("version", "1"),
         ("listen", "\"127.0.0.1:7\""),
         ("max_memory", "'2GiB'"),
@@ -118,43 +124,44 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                rng_seed: RngSeed::Fixed(1),
+                failure_persistence: None,
+                ..ProptestConfig::default()
+            })]
 
-        #[test]
-        fn spelling_and_order_do_not_matter(
-            entries in Just(ENTRIES.to_vec()).prop_shuffle(),
-            (bom, shout, dashes) in any::<(bool, bool, bool)>(),
-            space in "[ \t]{0,2}",
-            newline in "\n|\r\n|\r| # note\n\n",
-        ) {
-            let mut text = String::from(if bom { "\u{feff}" } else { "" });
-            for (key, value) in entries {
-                let key = if shout { key.to_uppercase() } else { key.into() };
-                let key = if dashes { key.replace('_', "-") } else { key };
-                text += &format!("{space}{key}{space}={space}{value}{space}{newline}");
+            #[test]
+            fn spelling_and_order_do_not_matter(
+                entries in Just(ENTRIES.to_vec()).prop_shuffle(),
+                (bom, shout, dashes) in any::<(bool, bool, bool)>(),
+                space in "[ \t]{0,2}",
+                newline in "\n|\r\n|\r| # note\n\n",
+            ) {
+                let mut text = String::from(if bom { "\u{feff}" } else { "" });
+                for (key, value) in entries {
+                    let key = if shout { key.to_uppercase() } else { key.into() };
+                    let key = if dashes { key.replace('_', "-") } else { key };
+                    text += &format!("{space}{key}{space}={space}{value}{space}{newline}");
+                }
+                let folder = tempfile::tempdir().unwrap();
+                let path = folder.path().join("server.toml");
+                std::fs::write(&path, text).unwrap();
+                let expected = Options {
+                    listen: "127.0.0.1:7".parse().ok(),
+                    max_memory: Some(2 << 30),
+                    token_file: Some(folder.path().join("token")),
+                    encrypt: Some(false),
+    drain_timeout: Some(std::time::Duration::from_millis(2500)),
+                    ..Options::default()
+                };
+                prop_assert_eq!(load(&path).unwrap(), expected);
             }
-            let folder = tempfile::tempdir().unwrap();
-            let path = folder.path().join("server.toml");
-            std::fs::write(&path, text).unwrap();
-            let expected = Options {
-                listen: "127.0.0.1:7".parse().ok(),
-                max_memory: Some(2 << 30),
-                token_file: Some(folder.path().join("token")),
-                drain_timeout: Some(std::time::Duration::from_millis(2500)),
-                ..Options::default()
-            };
-            prop_assert_eq!(load(&path).unwrap(), expected);
-        }
 
-        #[test]
-        fn a_bad_line_is_named(before in 0..5usize, bad in "(threads|x|\\[é)[ =\"é]{0,4}") {
-            let text = format!("{}{bad}", "# é\n".repeat(before));
-            let error = format!("{:#}", parse(&text, Path::new("")).unwrap_err());
-            prop_assert!(error.starts_with(&format!("line {}: ", before + 1)), "{}", error);
+            #[test]
+            fn a_bad_line_is_named(before in 0..5usize, bad in "(threads|x|\\[é)[ =\"é]{0,4}") {
+                let text = format!("{}{bad}", "# é\n".repeat(before));
+                let error = format!("{:#}", parse(&text, Path::new("")).unwrap_err());
+                prop_assert!(error.starts_with(&format!("line {}: ", before + 1)), "{}", error);
+            }
         }
-    }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sumcast_allreduce::{DEFAULT_PORT, Token, Transport};
+use sumcast_allreduce::settings::access::{encrypt_from_lookup, parse_encrypt, token_from_file};
+use sumcast_allreduce::{Access, DEFAULT_PORT, Transport};
 use sumcast_units::{parse_duration, parse_rate, parse_size};
 use tracing::warn;
 
@@ -68,6 +69,10 @@ pub struct Options {
     #[arg(long, conflicts_with = "token_file")]
     pub no_auth: bool,
 
+    /// on, or off to send data in clear with checksums [default: SUMCAST_ENCRYPT, or on]
+    #[arg(long, value_name = "SWITCH", value_parser = parse_encrypt)]
+    pub encrypt: Option<bool>,
+
     /// Threads that receive, reduce and send [default: one per core, at most 32]
     #[arg(long, value_name = "N", value_parser = parse_threads)]
     pub threads: Option<usize>,
@@ -100,7 +105,7 @@ pub struct Options {
 /// The outcome. What is still `None` in `options` takes its default.
 pub struct Resolved {
     pub listen: SocketAddr,
-    pub token: Option<Token>,
+    pub access: Access,
     pub options: Options,
 }
 
@@ -125,7 +130,7 @@ impl Args {
             None
         } else {
             match (access::token(flags.token_file.as_deref())?, &file.token_file) {
-                (None, Some(path)) => Some(Token::from_file(path)?),
+                (None, Some(path)) => Some(token_from_file(path)?),
                 (token, _) => token,
             }
         };
@@ -137,8 +142,13 @@ impl Args {
             );
         }
 
+        let encrypt = match flags.encrypt {
+            None => encrypt_from_lookup(&access::variable)?,
+            given => given,
+        };
+        let access = Access { token, encrypt: encrypt.or(file.encrypt).unwrap_or(true) };
         let transport = match flags.transport {
-            None => Transport::from_lookup(&|name| std::env::var(name).ok())?,
+            None => Transport::from_lookup(&access::variable)?,
             given => given,
         };
         let options = Options {
@@ -151,7 +161,7 @@ impl Args {
             drain_timeout: flags.drain_timeout.or(file.drain_timeout),
             ..Options::default()
         };
-        Ok(Resolved { listen, token, options })
+        Ok(Resolved { listen, access, options })
     }
 }
 

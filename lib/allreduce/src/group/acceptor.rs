@@ -1,14 +1,14 @@
-//! Answers a rank's listener between `listen` and `connect`, so that its peers can tell a late rank
-//! from a dead or frozen one.
+//! Accepts a rank's connections between `listen` and `connect`, so that its peers can tell a late
+//! rank from a dead or frozen one.
 
 use std::io;
 use std::sync::mpsc::{Receiver, channel};
 
 use mio::Waker;
-
-use super::role::RankEventLoop;
-use crate::dial::{ConnectionId, Event, Listener};
+use sumcast_fabric::connection::{Event, Listener};
 use sumcast_fabric::sync::{Thread, wake};
+
+use super::role::{RankEventLoop, Role};
 
 #[derive(Debug)]
 pub struct Acceptor {
@@ -18,11 +18,11 @@ pub struct Acceptor {
     pending: Receiver<io::Result<PendingConnections>>,
 }
 
-/// The connections so far, and what was said on them.
+/// The connections so far, with their messages, and the latest caller that was refused.
 #[derive(Debug)]
 pub struct PendingConnections {
     pub event_loop: RankEventLoop,
-    pub messages: Vec<(ConnectionId, Vec<u8>)>,
+    pub events: Vec<Event<Role>>,
 }
 
 impl Acceptor {
@@ -30,12 +30,12 @@ impl Acceptor {
         let (event_loop, waker) = RankEventLoop::new(Some(listener))?;
         let (sender, pending) = channel();
         let thread =
-            Thread::spawn("sumcast-accept", move || drop(sender.send(attend(event_loop))))?;
+            Thread::spawn("sumcast-accept", move || drop(sender.send(accept(event_loop))))?;
         Ok(Self { _thread: thread, waker: Some(waker), pending })
     }
 
-    /// Returns the waker of the pending connections's event loop too.
-    pub fn relieve(mut self) -> io::Result<(PendingConnections, Waker)> {
+    /// Returns the waker of the event loop too.
+    pub fn stop(mut self) -> io::Result<(PendingConnections, Waker)> {
         let waker = self.waker.take().ok_or(io::ErrorKind::BrokenPipe)?;
         wake(&waker);
         Ok((self.pending.recv().map_err(io::Error::other)??, waker))
@@ -48,16 +48,22 @@ impl Drop for Acceptor {
     }
 }
 
-fn attend(mut event_loop: RankEventLoop) -> io::Result<PendingConnections> {
-    let mut messages = Vec::new();
+fn accept(mut event_loop: RankEventLoop) -> io::Result<PendingConnections> {
+    let mut events = Vec::new();
     loop {
         match event_loop.next(None)? {
-            Event::Message(line, _, message) => {
-                event_loop.keep_alive(line);
-                messages.push((line, message));
+            event @ Event::Message(id, ..) => {
+                event_loop.keep_alive(id);
+                events.push(event);
             }
-            Event::Disconnect(gone, ..) => messages.retain(|&(line, _)| line != gone),
-            Event::Idle => return Ok(PendingConnections { event_loop, messages }),
+            Event::Disconnected(gone, ..) => {
+                events.retain(|event| !matches!(event, Event::Message(id, ..) if *id == gone));
+            }
+            event @ Event::Refused(..) => {
+                events.retain(|event| !matches!(event, Event::Refused(..)));
+                events.push(event);
+            }
+            Event::Idle => return Ok(PendingConnections { event_loop, events }),
         }
     }
 }

@@ -3,6 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
+use sumcast_fabric::connection::{ConnectionId, Event};
+use sumcast_fabric::message::{Text, decode};
+use sumcast_fabric::sync::Thread;
+use sumcast_fabric::{Disconnect, Link};
+
 use super::acceptor::PendingConnections;
 use super::coordination::Coordination;
 use super::io_thread::IoThreads;
@@ -11,13 +16,11 @@ use super::rendezvous::JoinState;
 use super::replay::ReplayBuffer;
 use super::role::{RankEventLoop, Role};
 use super::shared::{Links, Shared, Signal};
-use crate::dial::{Call, ConnectionId, Disconnect, Event};
 use crate::machine::{Action, Member, Pipeline, Route};
 use crate::status::group_id;
 use crate::wire::control::{Order, Plan, Report};
-use crate::wire::decode;
+use crate::wire::{GroupFailure, HostFault, RankName, list};
 use crate::{Error, Host, Wire};
-use sumcast_fabric::sync::Thread;
 
 struct Control {
     shared: Arc<Shared>,
@@ -29,12 +32,13 @@ struct Control {
     replay: Option<Arc<ReplayBuffer>>,
     threads: usize,
     failover: bool,
+    encrypt: bool,
     wire: Wire,
     group: String,
     /// Of the plan that is linked, and not yet published.
     description: String,
     /// This rank, as the others' messages name it.
-    name: String,
+    name: RankName,
     /// Why this rank failed the group, if it did.
     own_fault: Option<Error>,
     _worker: Option<Host>,
@@ -45,28 +49,23 @@ enum Leader {
     Remote(ConnectionId),
 }
 
-pub fn start(arrival: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
-    let joins = Joins::new(&arrival);
-    let JoinState { hello, settings, threads, handles, acceptor, worker, .. } = arrival;
-    let (PendingConnections { mut event_loop, messages }, waker) =
-        acceptor.relieve().map_err(|cause| Error::system("wait for peers", &cause))?;
-    let name = format!("rank {} ({})", hello.rank, hello.host_name);
-    let group = group_id(&handles[0].group_key());
+pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
+    let joins = Joins::new(&joining);
+    let JoinState { hello, settings, dialer, threads, handles, acceptor, worker, .. } = joining;
+    let (PendingConnections { mut event_loop, events }, waker) =
+        acceptor.stop().map_err(|cause| Error::system("wait for peers", &cause))?;
+    let name = RankName { rank: hello.rank, place: Some(hello.host_name.clone()) };
+    let (group, encrypt) = (group_id(&dialer.leader.group_key()), dialer.access.encrypt);
     let leader = if hello.rank == 0 {
-        let mut coordination = Coordination::new(hello, &settings, handles);
-        for (line, message) in messages {
-            coordination.handle_message(&mut event_loop, line, Role::Caller, &message);
-        }
-        Leader::Here(Box::new(coordination))
+        Leader::Here(Box::new(Coordination::new(hello, &settings, dialer, handles)))
     } else {
-        let call = Call::to_rank(&handles[0], settings.peer_timeout);
-        let line =
-            event_loop.dial(call, Role::Coordinator(handles[0].address), &Report::Hello(hello));
-        event_loop.keep_alive(line);
-        Leader::Remote(line)
+        let role = Role::Coordinator(dialer.leader.address);
+        let id = event_loop.dial(dialer.rank(&dialer.leader), role, &Report::Hello(hello));
+        event_loop.keep_alive(id);
+        Leader::Remote(id)
     };
     let shared = Arc::new(Shared::new(settings.wire, waker));
-    let control = Control {
+    let mut control = Control {
         shared: Arc::clone(&shared),
         io_threads: None,
         event_loop,
@@ -76,6 +75,7 @@ pub fn start(arrival: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         replay: None,
         threads,
         failover: settings.failover,
+        encrypt,
         wire: settings.wire,
         group,
         description: String::new(),
@@ -83,6 +83,7 @@ pub fn start(arrival: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         own_fault: None,
         _worker: worker,
     };
+    events.into_iter().for_each(|event| control.handle_event(event));
     let thread = Thread::spawn("sumcast-rank", move || control.run());
     Ok((shared, thread.map_err(|cause| Error::system("start a thread", &cause))?))
 }
@@ -110,15 +111,8 @@ impl Control {
                 Leader::Here(coordination) => Some(coordination.next_tick),
                 Leader::Remote(_) => None,
             };
-            match self
-                .event_loop
-                .next(deadline)
-                .map_err(|cause| Error::system("wait for peers", &cause))?
-            {
-                Event::Message(line, role, message) => self.handle_message(line, role, &message),
-                Event::Disconnect(_, role, disconnect) => self.disconnected(role, disconnect),
-                Event::Idle => {}
-            }
+            let event = self.event_loop.next(deadline);
+            self.handle_event(event.map_err(|cause| Error::system("wait for peers", &cause))?);
             // Before any signal, which could otherwise be about links that this event has ended.
             if self.settle()? {
                 return Ok(());
@@ -130,12 +124,7 @@ impl Control {
     fn settle(&mut self) -> Result<bool, Error> {
         loop {
             match self.member.next_action() {
-                Some(Action::Report(report)) => match &mut self.leader {
-                    Leader::Here(coordination) => {
-                        coordination.coordinator.handle_message(0, report)
-                    }
-                    Leader::Remote(line) => self.event_loop.send(*line, &report),
-                },
+                Some(Action::Report(report)) => self.report(report),
                 Some(Action::Probe(host, peer)) => {
                     self.joins.probe(&mut self.event_loop, host, &peer)
                 }
@@ -152,7 +141,10 @@ impl Control {
                 Some(Action::Fail(cause)) => {
                     // The others handle_message of it before they see this rank's connections close.
                     while self.next_order().is_some() {}
-                    return Err(self.own_fault.take().unwrap_or_else(|| Error::remote(cause)));
+                    return Err(self
+                        .own_fault
+                        .take()
+                        .unwrap_or_else(|| Error::Group(cause.into())));
                 }
                 Some(Action::Release) => return Ok(true),
                 None => match self.next_order() {
@@ -163,69 +155,86 @@ impl Control {
         }
     }
 
+    fn report(&mut self, report: Report) {
+        tracing::debug!("group {}: {} reports {report}", self.group, self.name);
+        match &mut self.leader {
+            Leader::Here(coordination) => coordination.coordinator.handle_message(0, report),
+            Leader::Remote(id) => self.event_loop.send(*id, &report),
+        }
+    }
+
     fn next_order(&mut self) -> Option<Order> {
         let Leader::Here(coordination) = &mut self.leader else { return None };
         coordination.broadcast(&mut self.event_loop)
     }
 
-    fn handle_message(&mut self, line: ConnectionId, role: Role, message: &[u8]) {
-        let outcome = match (role, &mut self.leader) {
-            (Role::Caller | Role::Rank(_), Leader::Here(coordination)) => {
-                return coordination.handle_message(&mut self.event_loop, line, role, message);
+    fn handle_event(&mut self, event: Event<Role>) {
+        match (event, &mut self.leader) {
+            (Event::Message(id, role, message), _) => self.handle_message(id, role, &message),
+            (Event::Disconnected(_, role, cause), _) => self.connection_lost(role, cause.into()),
+            (Event::Refused(_, cause), Leader::Here(coordination)) => {
+                coordination.refusal = Some(cause)
             }
-            // Rank 0 is asking whether this rank lives.
-            (Role::Caller, Leader::Remote(_)) => return self.event_loop.keep_alive(line),
-            (Role::Coordinator(_), _) => decode(message).map(|order| self.handle_order(order)),
-            _ => self.joins.handle_message(
-                &mut self.event_loop,
-                &mut self.member,
-                &self.shared,
-                line,
-                role,
-                message,
-            ),
-        };
-        if let Err(cause) = outcome {
-            self.event_loop.close(line);
-            self.disconnected(role, Disconnect::Closed(cause));
+            (Event::Refused(..) | Event::Idle, _) => {}
         }
     }
 
-    fn disconnected(&mut self, role: Role, disconnect: Disconnect) {
-        let (silent, cause) = (matches!(disconnect, Disconnect::Silent(_)), disconnect.to_string());
-        match role {
-            Role::Caller => {}
-            Role::Coordinator(_) | Role::Session(_) | Role::Attach(..)
-                if matches!(disconnect, Disconnect::Exhausted(_)) =>
-            {
-                let cause = io::Error::other(format!(
-                    "{cause}; worker shards need 5 descriptors per rank, see `ulimit -n`"
-                ));
-                self.fail(Error::system("open a connection", &cause));
+    fn handle_message(&mut self, id: ConnectionId, role: Role, message: &[u8]) {
+        let outcome = match (role, &mut self.leader) {
+            (Role::Caller | Role::Rank(_), Leader::Here(coordination)) => {
+                return coordination.handle_message(&mut self.event_loop, id, role, message);
             }
-            Role::Rank(_) | Role::Absent(_) => {
-                if let Leader::Here(coordination) = &mut self.leader {
-                    coordination.disconnected(role, &disconnect);
+            // Rank 0 is asking whether this rank lives.
+            (Role::Caller, Leader::Remote(_)) => return self.event_loop.keep_alive(id),
+            (Role::Coordinator(_), _) => {
+                decode(message).map(|order| self.handle_order(order)).map_err(HostFault::from)
+            }
+            _ => {
+                let Self { event_loop, member, shared, .. } = self;
+                self.joins.handle_message(event_loop, member, shared, id, role, message)
+            }
+        };
+        if let Err(fault) = outcome {
+            self.event_loop.close(id);
+            self.connection_lost(role, fault);
+        }
+    }
+
+    /// Only a host's connection can end with another fault than its own.
+    fn connection_lost(&mut self, role: Role, fault: HostFault) {
+        match (role, fault) {
+            (Role::Probe(host), fault) => self.member.probed(host, Err(fault)),
+            (Role::Caller, _) => {}
+            (_, HostFault::Connection(Disconnect::Local(cause))) => {
+                let cause =
+                    format!("{cause}; worker shards need 5 descriptors per rank, see `ulimit -n`");
+                self.fail(Error::System { doing: "open a connection", cause });
+            }
+            (Role::Session(host), fault) => {
+                self.joins.session_ended(host);
+                if matches!(&fault, HostFault::Connection(cause) if cause.is_timeout()) {
+                    self.with_pipeline(|member, pipeline| {
+                        member.host_silent(host, fault, pipeline)
+                    });
+                } else {
+                    self.member.host_lost(host, fault);
                 }
             }
-            Role::Coordinator(address) if silent => {
-                self.handle_order(Order::Fail { cause: format!("rank 0 ({address}) {cause}") });
-            }
-            Role::Coordinator(address) => {
-                self.handle_order(Order::Gone {
-                    cause: format!("rank 0 ({address}) has left the group: {cause}"),
+            (Role::Attach(host, _), fault) => self.member.host_lost(host, fault),
+            (Role::Coordinator(address), HostFault::Connection(cause)) => {
+                let name = RankName { rank: 0, place: Some(Text::of(address)) };
+                self.handle_order(match cause {
+                    Disconnect::Closed => Order::Gone { cause: GroupFailure::RankEnded(name) },
+                    cause => Order::Fail { cause: GroupFailure::RankLost(name, cause) },
                 });
             }
-            Role::Probe(host) => self.member.probed(host, Err(cause)),
-            Role::Session(host) if silent => {
-                self.joins.session_ended(host);
-                self.with_pipeline(|member, pipeline| member.host_silent(host, cause, pipeline));
+            (role, fault) => {
+                if let (Leader::Here(coordination), HostFault::Connection(cause)) =
+                    (&mut self.leader, fault)
+                {
+                    coordination.disconnected(role, cause);
+                }
             }
-            Role::Session(host) => {
-                self.joins.session_ended(host);
-                self.member.host_lost(host, cause);
-            }
-            Role::Attach(host, _) => self.member.host_lost(host, cause),
         }
     }
 
@@ -258,11 +267,12 @@ impl Control {
     }
 
     fn handle_order(&mut self, order: Order) {
+        tracing::debug!("group {}: {} is told to {order}", self.group, self.name);
         self.with_pipeline(|member, pipeline| member.handle_order(order, pipeline));
     }
 
     fn fail(&mut self, error: Error) {
-        self.member.fail(format!("{}: {error}", self.name));
+        self.member.fail(GroupFailure::AtRank(self.name.clone(), Text::of(&error)));
         self.own_fault.get_or_insert(error);
     }
 
@@ -280,7 +290,7 @@ impl Control {
             tracing::warn!(
                 "group {}: going on without {}; now using {plan}",
                 self.group,
-                plan.losses.join("; ")
+                list(&plan.losses)
             );
         } else if self.replay.is_some() {
             tracing::info!("group {}: now using {plan}", self.group);
@@ -298,14 +308,19 @@ impl Control {
             none => none.insert(Arc::new(ReplayBuffer::new(
                 plan.geometry,
                 self.failover,
+                self.encrypt,
                 self.joins.domain.clone(),
             )?)),
         };
         if let fallback_reasons @ [_, ..] = &self.joins.fallback_reasons()[..] {
-            let list = crate::machine::list(fallback_reasons.to_vec(), "; ");
+            let list = list(fallback_reasons);
             tracing::warn!("group {}: using TCP in place of RDMA to {list}", self.group);
         }
-        let links = self.joins.take_links(plan);
+        let hosts = self.joins.take_links(plan);
+        let handles = |links: &[Link]| links.iter().map(Link::handle).collect();
+        self.shared.lock().hosts =
+            hosts.iter().map(|(peer, links)| (peer.clone(), handles(links))).collect();
+        let links = Vec::from_iter(hosts.into_iter().flat_map(|(_, links)| links));
         let rdma = links.iter().filter(|link| link.is_verbs()).count();
         self.shared.lock().links =
             Links { rdma, tcp: links.len() - rdma, io_threads: count, geometry: plan.geometry };
@@ -314,6 +329,10 @@ impl Control {
 
         let wire = if self.wire == Wire::Bf16 { "bf16" } else { "exact" };
         self.description = format!("group {}, {plan}, {wire} wire", self.group);
+        if self.shared.lock().links.tcp > 0 {
+            self.description +=
+                if self.encrypt { ", TCP encrypted" } else { ", TCP not encrypted" };
+        }
         Ok(())
     }
 }

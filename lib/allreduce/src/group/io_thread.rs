@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
+use sumcast_fabric::link::ENVELOPE_LEN;
+use sumcast_fabric::message::decode;
 use sumcast_fabric::sync::{self, Spin, Thread};
-use sumcast_fabric::verbs::Carrier;
-use sumcast_fabric::{Arrival, Buffer, Copier, HEADER_LEN, Header, Link, Region, Sink};
+use sumcast_fabric::{Arrival, Buffer, Disconnect, Header, Link, Region, Sink};
 use sumcast_kernels::widen_from_bf16;
 
-use super::replay::ReplayBuffer;
+use super::replay::{ReplayBuffer, Stager};
 use super::shared::{IoWaker, Shared, Signal};
 use crate::Error;
 use crate::machine::{Destination, Dispatch, Route};
-use crate::wire::{Frame, Notice, Slice, printable};
+use crate::wire::{Frame, Notice, Slice};
 
 const WAKER: Token = Token(usize::MAX);
 
@@ -32,9 +33,9 @@ struct IoThread {
     io_threads: usize,
     shared: Arc<Shared>,
     replay: Arc<ReplayBuffer>,
-    copier: Copier,
+    stager: Stager,
     spin: Spin,
-    /// The link to shard s is at s / I/O threads.
+    /// The link to shard s is at s / io_threads.
     links: Vec<LinkState>,
 }
 
@@ -55,9 +56,7 @@ enum Incoming {
         slice: Slice,
         output: Option<Region>,
     },
-    Notice {
-        fatal: bool,
-    },
+    Notice,
 }
 
 impl IoThreads {
@@ -65,27 +64,30 @@ impl IoThreads {
     pub fn start(
         shared: &Arc<Shared>,
         replay: &Arc<ReplayBuffer>,
-        links: Vec<(Carrier, Route)>,
+        links: Vec<(Link, Route)>,
         count: usize,
     ) -> io::Result<Self> {
         let depth = |route: &Route| route.slots.min(replay.geometry.window) as usize;
-        let ahead = |(carrier, route): &(Carrier, Route)| carrier.lookahead().min(depth(route));
+        let ahead = |(link, route): &(Link, Route)| link.lookahead().min(depth(route));
         let mut spare = replay.buffers(links.iter().map(ahead).sum())?.into_iter();
         let polls = (0..count).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
+        let registries = polls.iter().map(|poll| poll.registry().try_clone().map(Arc::new));
+        let (registries, stager) = (registries.collect::<io::Result<Vec<_>>>()?, replay.stager());
         let mut states: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         for (shard, link) in links.into_iter().enumerate() {
-            let (ahead, (carrier, route)) = (ahead(&link), link);
-            let (registry, token) = (polls[shard % count].registry(), Token(shard / count));
+            let (ahead, (mut link, route)) = (ahead(&link), link);
+            link.register(&registries[shard % count], Token(shard / count), depth(&route))?;
+            stager.sealer.iter().for_each(|sealer| link.use_sealer(sealer));
             states[shard % count].push(LinkState {
-                link: Some(Link::new(carrier, depth(&route), registry, token)?),
+                link: Some(link),
                 scratch: spare.by_ref().take(ahead).collect(),
                 incoming: VecDeque::with_capacity(ahead + 1),
                 busy: false,
             });
         }
-        let sleeper =
+        let waker =
             |poll: &Poll| Ok(IoWaker { waker: Waker::new(poll.registry(), WAKER)?, asleep: false });
-        shared.lock().io_threads = polls.iter().map(sleeper).collect::<io::Result<_>>()?;
+        shared.lock().io_threads = polls.iter().map(waker).collect::<io::Result<_>>()?;
 
         let mut io_threads = Self { shared: Arc::clone(shared), threads: Vec::new() };
         for (index, (poll, links)) in polls.into_iter().zip(states).enumerate() {
@@ -94,7 +96,7 @@ impl IoThreads {
                 io_threads: count,
                 shared: Arc::clone(shared),
                 replay: Arc::clone(replay),
-                copier: Copier::new(replay.domain.clone()),
+                stager: replay.stager(),
                 spin: Spin::default(),
                 links,
             };
@@ -107,8 +109,8 @@ impl IoThreads {
 impl Drop for IoThreads {
     fn drop(&mut self) {
         // A waker must outlive the wait that it ends, or its event is lost.
-        let sleepers = std::mem::take(&mut self.shared.lock().io_threads);
-        sleepers.iter().for_each(|sleeper| sync::wake(&sleeper.waker));
+        let wakers = std::mem::take(&mut self.shared.lock().io_threads);
+        wakers.iter().for_each(|waker| sync::wake(&waker.waker));
         self.threads.clear();
         self.shared.lock().signals.retain(|signal| !matches!(signal, Signal::ShardEnded(..)));
     }
@@ -122,7 +124,7 @@ impl IoThread {
             self.shared.signal(Signal::Crashed(Error::system("move data", &cause)));
         }
         // Whatever is unsent belongs to a plan that is over, and would only delay the next.
-        self.links.into_iter().filter_map(|link_index| link_index.link).for_each(Link::abandon);
+        self.links.into_iter().filter_map(|state| state.link).for_each(Link::abandon);
     }
 
     fn work(&mut self, poll: &mut Poll) -> io::Result<()> {
@@ -130,12 +132,12 @@ impl IoThread {
         let mut busy = Vec::with_capacity(self.links.len());
         while self.send_scheduled()? {
             sync::wait_or_look(poll, &mut events, !busy.is_empty() || self.spin.is_on())?;
-            busy.retain(|&link_index| self.serve(link_index, None));
+            busy.retain(|&index| self.serve(index, None));
             for event in events.iter().filter(|event| event.token() != WAKER) {
-                let Token(link_index) = event.token();
-                if !self.links[link_index].busy {
-                    busy.extend(self.serve(link_index, Some(event)).then_some(link_index));
-                } else if let Some(link) = &mut self.links[link_index].link {
+                let Token(index) = event.token();
+                if !self.links[index].busy {
+                    busy.extend(self.serve(index, Some(event)).then_some(index));
+                } else if let Some(link) = &mut self.links[index].link {
                     link.notify(event);
                 }
             }
@@ -144,72 +146,72 @@ impl IoThread {
     }
 
     /// Gives a link its turn. Returns whether it wants another at once.
-    fn serve(&mut self, link_index: usize, event: Option<&Event>) -> bool {
-        if let Some(link) = &mut self.links[link_index].link {
+    fn serve(&mut self, index: usize, event: Option<&Event>) -> bool {
+        if let Some(link) = &mut self.links[index].link {
             event.inspect(|event| link.notify(event));
             link.flush();
         }
-        if let Err(notice) = self.receive(link_index) {
-            self.links[link_index].link.take().into_iter().for_each(Link::abandon);
-            self.shared
-                .signal(Signal::ShardEnded(link_index * self.io_threads + self.index, notice));
+        if let Err(notice) = self.receive(index) {
+            self.links[index].link.take().into_iter().for_each(Link::abandon);
+            self.shared.signal(Signal::ShardEnded(index * self.io_threads + self.index, notice));
         }
-        let LinkState { link, busy, .. } = &mut self.links[link_index];
+        let LinkState { link, busy, .. } = &mut self.links[index];
         *busy = link.as_mut().is_some_and(Link::wants_turn);
         *busy
     }
 
-    /// Sends until nothing is queued for the I/O thread. Returns false when the I/O thread is to stop.
+    /// Sends until nothing is queued for this thread. Returns false when it is to stop.
     fn send_scheduled(&mut self) -> io::Result<bool> {
         loop {
             let mut guard = self.shared.lock();
             let state = &mut *guard;
-            let Some(sleeper) = state.io_threads.get_mut(self.index) else { return Ok(false) };
+            let Some(waker) = state.io_threads.get_mut(self.index) else { return Ok(false) };
             let dispatch = state.pipeline.dispatch(self.index);
-            sleeper.asleep = dispatch.is_none();
+            waker.asleep = dispatch.is_none();
             let Some(Dispatch { shard, slice, place, input_offset }) = dispatch else {
                 return Ok(true);
             };
             let input = input_offset
                 .map(|offset| state.regions(slice.operation).0.slice(offset, slice.memory_len()));
-            state.traffic.sent += HEADER_LEN as u64 + u64::from(slice.len);
+            state.traffic.sent += (ENVELOPE_LEN + slice.plain_len()) as u64;
             drop(guard);
             if slice.is_urgent() {
                 self.spin.start();
             }
-            // The input is replay even if the link is gone, since the replay will count on it.
+            // The input is stored even if the link is gone, since the replay will count on it.
             let link = &mut self.links[shard / self.io_threads].link;
             let payload =
-                self.replay.source(&slice, place, input, link.as_ref(), &mut self.copier)?;
+                self.replay.source(&slice, place, input, link.as_ref(), &mut self.stager)?;
             if let Some(link) = link {
-                link.send(Frame::Contribution(slice).encode(), payload);
+                link.send(Frame::Contribution(slice, slice.plain()).encode(), payload);
                 link.flush();
             }
         }
     }
 
     /// Takes all that the link has. Credit bounds that, as nothing is sent meanwhile.
-    fn receive(&mut self, link_index: usize) -> Result<(), Notice> {
-        while let Some(link) = &mut self.links[link_index].link
-            && let Some(arrival) = link.receive().map_err(|cause| broken(&cause))?
+    fn receive(&mut self, index: usize) -> Result<(), Notice> {
+        while let Some(link) = &mut self.links[index].link
+            && let Some(arrival) = link.receive()?
         {
             match arrival {
-                Arrival::Header(header) => self.place(link_index, &header)?,
-                Arrival::Payload(sink) => self.land(link_index, sink)?,
+                Arrival::Header(header, len) => self.place(index, &header, len)?,
+                Arrival::Payload(sink) => self.store_result(index, sink)?,
             }
         }
         Ok(())
     }
 
-    fn place(&mut self, index: usize, header: &Header) -> Result<(), Notice> {
-        let unowed = || broken(&"it sent a frame that it does not owe");
-        let link_index = &mut self.links[index];
-        let link = link_index.link.as_mut().ok_or_else(unowed)?;
-        let (incoming, sink) = match Frame::decode(header) {
-            Some(Frame::Result(slice)) => {
+    fn place(&mut self, index: usize, header: &Header, len: usize) -> Result<(), Notice> {
+        let unowed = || Notice::from(Disconnect::protocol("a frame that it does not owe"));
+        let LinkState { link, scratch, incoming: queue, .. } = &mut self.links[index];
+        let link = link.as_mut().ok_or_else(unowed)?;
+        let (incoming, sink) = match Frame::decode(header, len) {
+            Some(Frame::Result(slice, payload)) => {
                 let mut state = self.shared.lock();
-                let landing = state.pipeline.expect(index * self.io_threads + self.index, &slice);
-                let output = match landing.ok_or_else(unowed)? {
+                let destination =
+                    state.pipeline.expect(index * self.io_threads + self.index, &slice);
+                let output = match destination.ok_or_else(unowed)? {
                     Destination::Output(offset) => {
                         Some(state.regions(slice.operation).1.slice(offset, slice.memory_len()))
                     }
@@ -220,63 +222,54 @@ impl IoThread {
                         (Incoming::Result { slice, output: None }, Sink::Region(output))
                     }
                     None => {
-                        let scratch = link_index.scratch.pop().ok_or_else(unowed)?;
-                        (
-                            Incoming::Result { slice, output },
-                            Sink::Buffer(scratch, slice.len as usize),
-                        )
+                        let scratch = scratch.pop().ok_or_else(unowed)?;
+                        (Incoming::Result { slice, output }, Sink::Buffer(scratch, payload.len))
                     }
                 }
             }
-            Some(Frame::Notice { fatal, len }) => {
-                (Incoming::Notice { fatal }, Sink::Bytes(vec![0; len as usize]))
-            }
+            Some(Frame::Notice) => (Incoming::Notice, Sink::Bytes(vec![0; len])),
             _ => return Err(unowed()),
         };
-        link_index.incoming.push_back(incoming);
+        queue.push_back(incoming);
         link.place(sink);
         Ok(())
     }
 
-    fn land(&mut self, link_index: usize, sink: Sink) -> Result<(), Notice> {
-        let link_index = &mut self.links[link_index];
-        let (slice, output) = match (link_index.incoming.pop_front(), &sink) {
+    fn store_result(&mut self, index: usize, sink: Sink) -> Result<(), Notice> {
+        let state = &mut self.links[index];
+        let (slice, output) = match (state.incoming.pop_front(), &sink) {
             (Some(Incoming::Result { slice, output }), _) => (slice, output),
-            (Some(Incoming::Notice { fatal }), Sink::Bytes(text)) => {
-                return Err(Notice { fatal, text: printable(&String::from_utf8_lossy(text)) });
+            (Some(Incoming::Notice), Sink::Bytes(notice)) => {
+                return Err(decode(notice)?);
             }
-            _ => return Err(broken(&"its notice went astray")),
+            _ => return Err(Disconnect::unexpected().into()),
         };
         if let Sink::Buffer(scratch, len) = sink {
             let delivered = match output {
                 Some(output) if slice.narrowed => output
                     .write(|output| widen_from_bf16(&scratch[..len], output))
                     .and_then(|widened| widened.map_err(io::Error::other)),
-                Some(output) => self.copier.deliver(&scratch, output),
+                Some(output) => self.stager.copier.deliver(&scratch, output),
                 None => Ok(()),
             };
-            // No other shard could do better.
-            delivered.map_err(|cause| Notice {
-                fatal: true,
-                text: format!("cannot store a result: {cause}"),
-            })?;
-            link_index.scratch.push(scratch);
+            state.scratch.push(scratch);
+            if let Err(cause) = delivered {
+                // No other shard could do better.
+                self.shared.signal(Signal::Crashed(Error::system("store a result", &cause)));
+                return Ok(());
+            }
         }
         if slice.is_urgent() {
             self.spin.start();
         }
         let mut state = self.shared.lock();
         // This I/O thread looks for work before it sleeps again, so it needs no waking.
-        if let Some(sleeper) = state.io_threads.get_mut(self.index) {
-            sleeper.asleep = false;
+        if let Some(waker) = state.io_threads.get_mut(self.index) {
+            waker.asleep = false;
         }
-        state.traffic.received += HEADER_LEN as u64 + u64::from(slice.len);
+        state.traffic.received += (ENVELOPE_LEN + slice.plain_len()) as u64;
         state.pipeline.received(slice.index);
         self.shared.announce(&mut state);
         Ok(())
     }
-}
-
-fn broken(cause: &dyn std::fmt::Display) -> Notice {
-    Notice { fatal: false, text: cause.to_string() }
 }

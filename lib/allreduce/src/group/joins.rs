@@ -1,35 +1,30 @@
 //! A rank's dealings with hosts: probes, sessions, and the links of the plan being joined.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use mio::net::TcpStream;
-use sumcast_fabric::verbs::{Carrier, Domain, Side, Terms, Upgrade};
+use sumcast_fabric::connection::ConnectionId;
+use sumcast_fabric::link::{Upgrade, Upgraded};
+use sumcast_fabric::message::{Text, decode};
+use sumcast_fabric::verbs::{Domain, Side, Terms};
+use sumcast_fabric::{Disconnect, Link};
 
+use super::dialer::Dialer;
 use super::rendezvous::JoinState;
 use super::role::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
-use crate::Token;
-use crate::dial::{Call, ConnectionId};
 use crate::machine::Member;
-use crate::wire::control::{HostId, Peer, Placement, Plan};
+use crate::wire::control::{HostId, Placement, Plan};
 use crate::wire::session::{GroupKey, Join, Ports, Reply, Request, Shape};
-use crate::wire::{decode, printable};
-
-/// The longest wait for a host to answer a call. A lost SYN is sent again after 1, 3 and 7 seconds.
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::wire::{HostFault, Peer, Refusal};
 
 #[derive(Debug)]
 pub struct Joins {
     group: GroupKey,
     rank: u32,
     ranks: u32,
-    host_name: String,
-    server_token: Option<Token>,
-    group_token: Token,
-    peer_timeout: Duration,
+    host_name: Text,
+    dialer: Dialer,
     ports: Ports,
     pub domain: Option<Domain>,
     /// They outlast plans, so a host sees a group stay while its shards are replaced.
@@ -46,31 +41,29 @@ pub struct Joins {
 struct Joining {
     placement: Placement,
     slots: u32,
-    links: BTreeMap<u32, Carrier>,
+    links: BTreeMap<u32, Upgraded>,
 }
 
 impl Joining {
     fn is_over_rdma(&self) -> bool {
-        self.links.values().all(Carrier::is_verbs)
+        self.links.values().all(|each| each.link.is_verbs())
     }
 
-    fn fallback_reason(&self) -> Option<&str> {
-        self.links.values().find_map(Carrier::fallback_reason)
+    fn fallback_reason(&self) -> Option<&Text> {
+        self.links.values().find_map(|each| each.fallback_reason.as_ref())
     }
 }
 
 impl Joins {
-    pub fn new(arrival: &JoinState) -> Self {
+    pub fn new(joining: &JoinState) -> Self {
         Self {
-            group: arrival.handles[0].group_key(),
-            rank: arrival.hello.rank,
-            ranks: arrival.hello.ranks,
-            host_name: arrival.hello.host_name.clone(),
-            server_token: arrival.settings.token.clone(),
-            group_token: arrival.handles[0].token(),
-            peer_timeout: arrival.settings.peer_timeout,
-            ports: arrival.ports.clone(),
-            domain: arrival.domain.clone(),
+            group: joining.handles[0].group_key(),
+            rank: joining.hello.rank,
+            ranks: joining.hello.ranks,
+            host_name: joining.hello.host_name.clone(),
+            dialer: joining.dialer.clone(),
+            ports: joining.ports.clone(),
+            domain: joining.domain.clone(),
             sessions: BTreeMap::new(),
             epoch: 0,
             hosts: BTreeMap::new(),
@@ -81,12 +74,16 @@ impl Joins {
     }
 
     pub fn probe(&self, event_loop: &mut RankEventLoop, host: HostId, peer: &Peer) {
-        event_loop.dial(self.call(peer), Role::Probe(host), &Request::Probe(self.ports.clone()));
+        event_loop.dial(
+            self.dialer.host(peer),
+            Role::Probe(host),
+            &Request::Probe(self.ports.clone()),
+        );
     }
 
     /// Gives up the last plan, and asks every host of this one for its shards.
     pub fn begin(&mut self, event_loop: &mut RankEventLoop, plan: &Plan) {
-        self.attaching.drain(..).for_each(|line| event_loop.close(line));
+        self.attaching.drain(..).for_each(|id| event_loop.close(id));
         self.upgrades.clear();
         self.epoch = plan.epoch;
         let joining = |placement: &Placement| {
@@ -97,7 +94,7 @@ impl Joins {
         };
         self.hosts = plan.placements.iter().map(joining).collect();
         let unused = self.sessions.extract_if(.., |host, _| !self.hosts.contains_key(host));
-        unused.for_each(|(_, line)| event_loop.close(line));
+        unused.for_each(|(_, id)| event_loop.close(id));
 
         for &Placement { host, ref peer, shards, slots, .. } in &plan.placements {
             let slice_bytes = plan.geometry.slice_bytes;
@@ -112,50 +109,47 @@ impl Joins {
             if let Some(&session) = self.sessions.get(&host) {
                 event_loop.send(session, &request);
             } else {
-                let session = event_loop.dial(self.call(peer), Role::Session(host), &request);
+                let session =
+                    event_loop.dial(self.dialer.host(peer), Role::Session(host), &request);
                 event_loop.keep_alive(session);
                 self.sessions.insert(host, session);
             }
         }
     }
 
-    /// Takes a host's message on any line. An error is why the host cannot be used.
+    /// Takes a host's message on any id. An error is why the host cannot be used.
     pub fn handle_message(
         &mut self,
         event_loop: &mut RankEventLoop,
         member: &mut Member,
         shared: &Arc<Shared>,
-        line: ConnectionId,
+        id: ConnectionId,
         role: Role,
         message: &[u8],
-    ) -> Result<(), String> {
+    ) -> Result<(), HostFault> {
         match (role, decode(message)?) {
             (Role::Probe(host), Reply::Info(info)) => {
-                event_loop.close(line);
+                event_loop.close(id);
                 member.probed(host, Ok(info));
             }
             (Role::Session(host), Reply::Draining) => member.host_draining(host),
             (Role::Session(_), Reply::Joined { epoch, .. }) if epoch != self.epoch => {}
             (Role::Session(host), Reply::Joined { slots, .. }) => {
-                self.attach(event_loop, host, slots.map_err(|cause| printable(&cause))?)?;
+                self.attach(event_loop, host, slots?)?;
             }
             (Role::Attach(host, shard), Reply::Attached(upgrade)) => {
-                let (stream, patience) =
-                    event_loop.detach(line).map_err(|cause| cause.to_string())?;
+                let link = event_loop.detach(id)?;
                 match (upgrade, self.domain.clone()) {
-                    (Ok(()), Some(domain)) => {
-                        let started = self.upgrade(shared, (host, shard), stream, patience, domain);
-                        self.upgrades.push(started.map_err(|cause| cause.to_string())?);
-                    }
-                    (Ok(()), None) => return Err("it wants RDMA from a rank with none".to_owned()),
+                    (Ok(()), Some(domain)) => self.upgrade(shared, (host, shard), link, domain)?,
+                    (Ok(()), None) => return Err(Disconnect::unexpected().into()),
                     (Err(cause), domain) => {
-                        let carrier = Carrier::Tcp(stream, domain.map(|_| printable(&cause)));
-                        self.linked(member, self.epoch, (host, shard), Ok(carrier))?;
+                        let link = Upgraded { link, fallback_reason: domain.map(|_| cause) };
+                        self.linked(member, self.epoch, (host, shard), Ok(link))?;
                     }
                 }
             }
-            (_, Reply::Refused(cause)) => return Err(printable(&cause)),
-            _ => return Err("it sent a message that makes no sense here".to_owned()),
+            (_, Reply::Refused(cause)) => return Err(cause.into()),
+            _ => return Err(Disconnect::unexpected().into()),
         }
         Ok(())
     }
@@ -166,16 +160,16 @@ impl Joins {
         member: &mut Member,
         epoch: u64,
         (host, shard): (HostId, u32),
-        outcome: io::Result<Carrier>,
-    ) -> Result<(), String> {
+        outcome: Result<Upgraded, Disconnect>,
+    ) -> Result<(), HostFault> {
         let Some(joining) = self.hosts.get_mut(&host).filter(|_| epoch == self.epoch) else {
             return Ok(());
         };
-        let carrier = outcome.map_err(|cause| cause.to_string())?;
-        if let Some(cause) = carrier.fallback_reason().filter(|_| self.ports.required) {
-            return Err(format!("SUMCAST_TRANSPORT=verbs, but {cause}"));
+        let link = outcome?;
+        if let Some(cause) = link.fallback_reason.clone().filter(|_| self.ports.required) {
+            return Err(Refusal::RankNeedsRdma(cause).into());
         }
-        joining.links.insert(shard, carrier);
+        joining.links.insert(shard, link);
         if self.hosts.values().all(|each| each.links.len() == each.placement.shards as usize) {
             self.conclude(member);
         }
@@ -191,7 +185,7 @@ impl Joins {
         for (&host, joining) in &self.hosts {
             match joining.fallback_reason().filter(|_| has_better && self.had_rdma.contains(&host))
             {
-                Some(cause) => member.host_lost(host, format!("it has lost its RDMA: {cause}")),
+                Some(cause) => member.host_lost(host, HostFault::LostRdma(cause.clone())),
                 None => member.joined(host, joining.slots),
             }
         }
@@ -208,14 +202,16 @@ impl Joins {
         self.sessions.remove(&host);
     }
 
-    /// Hands over the links of a plan that is fully joined, in the order of its shards.
-    pub fn take_links(&mut self, plan: &Plan) -> Vec<Carrier> {
+    /// Hands over the links of a plan that is fully joined, host by host.
+    pub fn take_links(&mut self, plan: &Plan) -> Vec<(Peer, Vec<Link>)> {
         self.upgrades.clear();
         let over_rdma = self.hosts.iter().filter(|(_, joining)| joining.is_over_rdma());
         self.had_rdma.extend(over_rdma.map(|(&host, _)| host));
         let hosts =
             plan.placements.iter().filter_map(|placement| self.hosts.remove(&placement.host));
-        hosts.flat_map(|joining| joining.links.into_values()).collect()
+        let links =
+            |links: BTreeMap<_, Upgraded>| links.into_values().map(|each| each.link).collect();
+        hosts.map(|joining| (joining.placement.peer, links(joining.links))).collect()
     }
 
     fn attach(
@@ -223,44 +219,35 @@ impl Joins {
         event_loop: &mut RankEventLoop,
         host: HostId,
         slots: u32,
-    ) -> Result<(), String> {
+    ) -> Result<(), HostFault> {
         let joining = self.hosts.get_mut(&host).filter(|joining| joining.slots == 0 && slots > 0);
-        let joining = joining.ok_or("it granted no slots, or granted them twice")?;
+        let joining =
+            joining.ok_or_else(|| Disconnect::protocol("no slots, or its slots twice"))?;
         joining.slots = slots.min(joining.placement.slots);
         let Placement { peer, shards, .. } = joining.placement.clone();
         for shard in 0..shards {
             let request =
                 Request::Attach { group: self.group, epoch: self.epoch, rank: self.rank, shard };
-            self.attaching.push(event_loop.dial(
-                self.call(&peer),
-                Role::Attach(host, shard),
-                &request,
-            ));
+            let id = event_loop.dial(self.dialer.host(&peer), Role::Attach(host, shard), &request);
+            event_loop.keep_alive(id);
+            self.attaching.push(id);
         }
         Ok(())
     }
 
     fn upgrade(
-        &self,
+        &mut self,
         shared: &Arc<Shared>,
         (host, shard): (HostId, u32),
-        stream: TcpStream,
-        patience: Duration,
+        link: Link,
         domain: Domain,
-    ) -> io::Result<Upgrade> {
-        let side = Side::Dialling(domain.port().options.class(None));
+    ) -> Result<(), Disconnect> {
+        let side = Side::Dialing(domain.port().options.class(None));
+        let terms = Terms { side, timeout: self.dialer.peer_timeout, sleeps: true };
         let (shared, epoch) = (Arc::clone(shared), self.epoch);
         let finish = move |outcome| shared.signal(Signal::Upgraded { epoch, host, shard, outcome });
-        Upgrade::start(stream, Terms { side, patience, sleeps: true }, || Ok(domain), finish)
-    }
-
-    fn call(&self, peer: &Peer) -> Call {
-        let token = peer.worker.map_or(self.server_token.as_ref(), |_| Some(&self.group_token));
-        Call {
-            address: peer.address,
-            token: token.cloned(),
-            patience: self.peer_timeout.min(PATIENCE),
-            peer_timeout: self.peer_timeout,
-        }
+        self.upgrades
+            .push(Upgrade::start(link, terms, || Ok(domain), finish).map_err(Disconnect::local)?);
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod acceptor;
 mod borrowed;
 mod control;
 mod coordination;
+mod dialer;
 mod io_thread;
 mod joins;
 mod rendezvous;
@@ -18,13 +19,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub use rendezvous::Rendezvous;
+pub use replay::{ReplayBuffer, Stager};
 pub use shared::{Links, Traffic};
 use shared::{Shared, Signal};
-use sumcast_fabric::Region;
+use sumcast_fabric::connection::LinkHandle;
 use sumcast_fabric::verbs::Domain;
+use sumcast_fabric::{PathEstimate, Region};
 use sumcast_kernels::{DataType, ReduceOp};
 
 use crate::machine::Work;
+use crate::wire::Peer;
 use crate::{Error, HANDLE_LEN, Settings};
 use sumcast_fabric::sync::{Spin, Thread};
 
@@ -61,9 +65,9 @@ impl Group {
         rank: usize,
         settings: Result<Settings, String>,
     ) -> Result<Self, Error> {
-        let arrival = rendezvous.meet(handles, rank, settings)?;
-        let domain = arrival.domain.clone();
-        let (shared, control) = control::start(arrival)?;
+        let joining = rendezvous.meet(handles, rank, settings)?;
+        let domain = joining.domain.clone();
+        let (shared, control) = control::start(joining)?;
         let group = Self { shared, domain, _control: control };
         group.shared.wait_until(|state| state.description.is_some())?;
         Ok(group)
@@ -76,6 +80,17 @@ impl Group {
 
     pub fn links(&self) -> Links {
         self.shared.lock().links
+    }
+
+    /// What the paths to the plan's hosts have carried over TCP, each with all its links.
+    pub fn paths(&self) -> Vec<(Peer, PathEstimate)> {
+        let estimate = |(peer, links): &(Peer, Vec<LinkHandle>)| {
+            let estimates = Vec::from_iter(links.iter().map(LinkHandle::estimate));
+            let rate = estimates.iter().map(|link| link.rate).sum();
+            let round_trip = estimates.iter().filter_map(|link| link.round_trip).min();
+            (peer.clone(), PathEstimate { rate, round_trip })
+        };
+        self.shared.lock().hosts.iter().map(estimate).collect()
     }
 
     /// Where to register the memory of operations, if the rank has an RDMA port. Host memory that

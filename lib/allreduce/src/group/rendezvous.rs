@@ -4,20 +4,19 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
 
-use sumcast_fabric::socket;
+use sumcast_fabric::connection::Listener;
+use sumcast_fabric::message::Text;
 use sumcast_fabric::verbs::{Domain, Rail, Rails};
+use sumcast_fabric::{Access, Handle, random, socket};
 
 use super::acceptor::Acceptor;
-use crate::dial::Listener;
+use super::dialer::Dialer;
 use crate::plan::{MAX_STREAMS, RDMA_GAIN, THREAD_RATE};
 use crate::wire::control::Hello;
-use crate::wire::handle::Handle;
-use crate::wire::printable;
 use crate::wire::session::Ports;
 use crate::{
     Error, HANDLE_LEN, Host, HostConfig, MAX_RANKS, Rdma, Settings, Transport, Wire, WorkerShards,
 };
-use sumcast_fabric::random;
 
 /// The longest report is a survey of every host with a cause for each.
 const REPORT_LIMIT: usize = 4 << 20;
@@ -27,6 +26,7 @@ const REPORT_LIMIT: usize = 4 << 20;
 pub struct Rendezvous {
     acceptor: Acceptor,
     handle: Handle,
+    access: Access,
     link_rate: Option<u64>,
     /// Or why there is none.
     rail: Result<Rail, String>,
@@ -38,6 +38,7 @@ pub struct JoinState {
     pub hello: Hello,
     /// The defaults, if the hello says why the rank's own cannot be used.
     pub settings: Settings,
+    pub dialer: Dialer,
     pub threads: usize,
     pub ports: Ports,
     pub domain: Option<Domain>,
@@ -49,13 +50,20 @@ pub struct JoinState {
 
 impl Rendezvous {
     /// `ip` is where the other ranks can reach this one, over a link of `link_rate` bits per second.
-    pub fn listen(ip: IpAddr, link_rate: Option<u64>) -> io::Result<Self> {
-        let listener = socket::listen(SocketAddr::new(ip, 0))?;
-        let handle = Handle { address: listener.local_addr()?, secret: random()? };
-        let listener =
-            Listener { listener, token: Some(handle.token()), frame_limit: REPORT_LIMIT };
+    /// `access` holds for all its connections, even if its other settings turn out to be bad.
+    pub fn listen(ip: IpAddr, link_rate: Option<u64>, access: &Access) -> io::Result<Self> {
+        let socket = socket::listen(SocketAddr::new(ip, 0))?;
+        let handle = Handle { address: socket.local_addr()?, secret: random()?, listener: 0 };
+        let credentials = access.for_handle(&handle.secret);
+        let listener = Listener { socket, credentials, message_limit: REPORT_LIMIT };
         let rail = Err("this rank was given no RDMA port".to_owned());
-        Ok(Self { acceptor: Acceptor::start(listener)?, handle, link_rate, rail })
+        Ok(Self {
+            acceptor: Acceptor::start(listener)?,
+            handle,
+            access: access.clone(),
+            link_rate,
+            rail,
+        })
     }
 
     /// Gives the rank an RDMA port, or the reason why it has none.
@@ -64,7 +72,7 @@ impl Rendezvous {
         Self { rail, ..self }
     }
 
-    /// What every rank must be given. Whoever has rank 0's can join the group.
+    /// What every rank must be given. Whoever has rank 0's and the token can join the group.
     pub fn handle(&self) -> [u8; HANDLE_LEN] {
         self.handle.encode()
     }
@@ -105,7 +113,7 @@ impl Rendezvous {
                 listen: SocketAddr::new(self.handle.address.ip(), 0),
                 threads,
                 max_memory: u64::MAX,
-                token: Some(handles[0].token()),
+                credentials: self.access.for_handle(&handles[0].secret),
                 link_rate,
                 link_rate_is_set: true,
                 rdma: Rdma { rails: Rails::new(own_ports, absence), required },
@@ -119,12 +127,14 @@ impl Rendezvous {
         let hello = Hello {
             rank: rank as u32,
             ranks: handles.len() as u32,
-            host_name: host_name().unwrap_or_else(|| self.handle.address.ip().to_string()),
+            host_name: host_name().unwrap_or_else(|| Text::of(self.handle.address.ip())),
             link_rate,
-            settings: objection.map_or_else(|| Ok(settings.shared()), Err),
+            settings: objection.map_or_else(|| Ok(settings.shared()), |cause| Err(cause.into())),
             worker: worker.as_ref().map(|host| (host.local_addr(), threads as u32)),
         };
+        let (peer_timeout, failover) = (settings.peer_timeout, settings.failover);
         Ok(JoinState {
+            dialer: Dialer { access: self.access, leader: handles[0], peer_timeout, failover },
             hello,
             settings,
             threads,
@@ -177,7 +187,7 @@ fn threads_for(link_rate: Option<u64>, over_rdma: bool) -> usize {
     needed.min(cores / 2).clamp(1, MAX_STREAMS as usize)
 }
 
-fn host_name() -> Option<String> {
+fn host_name() -> Option<Text> {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok()?;
-    Some(printable(name.trim())).filter(|name| !name.is_empty())
+    Some(name.trim()).filter(|name| !name.is_empty()).map(Text::of)
 }

@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use crate::dial::EventLoop;
+use sumcast_fabric::connection::EventLoop;
+
 use crate::wire::control::HostId;
 
 pub type RankEventLoop = EventLoop<Role>;

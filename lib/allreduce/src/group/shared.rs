@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use mio::Waker;
-use sumcast_fabric::Region;
-use sumcast_fabric::verbs::Carrier;
+use sumcast_fabric::connection::LinkHandle;
+use sumcast_fabric::link::Upgraded;
+use sumcast_fabric::{Disconnect, Region};
 
 use crate::machine::{Pipeline, Work};
 use crate::plan::Geometry;
-use crate::wire::Notice;
 use crate::wire::control::HostId;
+use crate::wire::{Loss, Notice, Peer};
 use crate::{Error, MAX_IN_FLIGHT, Wire};
 use sumcast_fabric::sync::{lock, wake};
 
@@ -23,10 +24,10 @@ pub enum Signal {
         epoch: u64,
         host: HostId,
         shard: u32,
-        outcome: std::io::Result<Carrier>,
+        outcome: Result<Upgraded, Disconnect>,
     },
     /// The addresses behind the server names, and the names that have none.
-    Resolved(Vec<std::net::SocketAddr>, Vec<String>),
+    Resolved(Vec<std::net::SocketAddr>, Vec<Loss>),
     /// The caller wants memory back that an operation is using.
     Cancel,
     Close,
@@ -74,6 +75,8 @@ pub struct State {
     /// Set once the group is connected.
     pub description: Option<String>,
     pub links: Links,
+    /// Those of the plan, each with its links.
+    pub hosts: Vec<(Peer, Vec<LinkHandle>)>,
     pub traffic: Traffic,
     waiters: usize,
 }
@@ -95,6 +98,7 @@ impl Shared {
             watched: false,
             description: None,
             links: Links::default(),
+            hosts: Vec::new(),
             traffic: Traffic::default(),
             waiters: 0,
         };

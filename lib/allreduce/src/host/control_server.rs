@@ -1,17 +1,20 @@
 //! A host's control thread: requests, sessions and their heartbeats. It never carries data.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use sumcast_fabric::Disconnect;
+use sumcast_fabric::connection::{ConnectionId, Event, EventLoop};
+use sumcast_fabric::message::decode;
+use sumcast_fabric::sync::lock;
+
 use super::Shared;
 use super::groups::Groups;
 use super::meter::SAMPLE_INTERVAL;
-use crate::dial::{ConnectionId, Disconnect, Event, EventLoop};
-use crate::wire::decode;
 use crate::wire::session::{GroupKey, Reply, Request};
-use sumcast_fabric::sync::lock;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -25,12 +28,13 @@ pub enum Role {
 pub struct ControlServer {
     event_loop: EventLoop<Role>,
     shared: Arc<Shared>,
-    told_of_drain: bool,
+    has_announced_drain: bool,
+    refused_callers: u64,
 }
 
 impl ControlServer {
     pub fn new(event_loop: EventLoop<Role>, shared: Arc<Shared>) -> Self {
-        Self { event_loop, shared, told_of_drain: false }
+        Self { event_loop, shared, has_announced_drain: false, refused_callers: 0 }
     }
 
     pub fn run(mut self) {
@@ -46,16 +50,26 @@ impl ControlServer {
             let event = self.event_loop.next(next_sample)?;
             let mut groups = lock(&shared.groups);
             match event {
-                Event::Message(line, role, message) => {
-                    self.answer(&mut groups, line, role, &message)
+                Event::Message(id, role, message) => {
+                    if let Err(cause) = self.answer(&mut groups, id, role, &message) {
+                        self.event_loop.close(id);
+                        self.disconnected(&mut groups, id, role, &cause);
+                    }
                 }
-                Event::Disconnect(line, role, disconnect) => {
-                    self.part(&mut groups, line, role, &disconnect)
+                Event::Disconnected(id, role, cause) => {
+                    self.disconnected(&mut groups, id, role, &cause)
                 }
+                Event::Refused(peer, cause) => self.refused(&mut groups, peer, &cause),
                 Event::Idle => {}
             }
-            if groups.draining && !std::mem::replace(&mut self.told_of_drain, true) {
-                groups.sessions().for_each(|line| self.event_loop.send(line, &Reply::Draining));
+            if groups.admission.is_draining
+                && !std::mem::replace(&mut self.has_announced_drain, true)
+            {
+                tracing::debug!("telling every rank of the drain");
+                groups
+                    .admission
+                    .sessions()
+                    .for_each(|id| self.event_loop.send(id, &Reply::Draining));
             }
             let now = Instant::now();
             if next_sample.is_none_or(|due| due <= now) {
@@ -66,56 +80,68 @@ impl ControlServer {
         Ok(())
     }
 
-    fn answer(&mut self, groups: &mut Groups, line: ConnectionId, role: Role, message: &[u8]) {
-        let reply = match (decode(message), role) {
-            (Ok(Request::Join(join)), _)
+    fn answer(
+        &mut self,
+        groups: &mut Groups,
+        id: ConnectionId,
+        role: Role,
+        message: &[u8],
+    ) -> Result<(), Disconnect> {
+        let (peer, peer_timeout) = self.event_loop.peer(id).ok_or(Disconnect::Closed)?;
+        let reply = match (decode(message)?, role) {
+            (Request::Join(join), _)
                 if role == Role::Caller || role == Role::Session(join.group, join.rank) =>
             {
-                self.event_loop.set_role(line, Role::Session(join.group, join.rank));
-                self.event_loop.keep_alive(line);
-                let slots = groups.join(&join, line, self.event_loop.peer(line));
-                self.event_loop.send(line, &Reply::Joined { epoch: join.epoch, slots });
-                if groups.draining {
-                    self.event_loop.send(line, &Reply::Draining);
+                self.event_loop.set_role(id, Role::Session(join.group, join.rank));
+                self.event_loop.keep_alive(id);
+                let slots = groups.join(&join, id, peer);
+                self.event_loop.send(id, &Reply::Joined { epoch: join.epoch, slots });
+                if groups.admission.is_draining {
+                    self.event_loop.send(id, &Reply::Draining);
                 }
-                return;
+                return Ok(());
             }
-            (Ok(Request::Attach { group, epoch, rank, shard }), Role::Caller) => {
-                match groups.link_target(&group, epoch, rank, shard) {
-                    Ok(link_target) => {
-                        self.event_loop
-                            .send(line, &Reply::Attached(link_target.port.clone().map(drop)));
-                        return groups.attach(link_target, self.event_loop.detach(line));
+            (Request::Attach { group, epoch, rank, shard }, Role::Caller) => {
+                match groups.link_target(group, epoch, rank, shard) {
+                    Ok(target) => {
+                        self.event_loop.send(id, &Reply::Attached(target.port.clone().map(drop)));
+                        // The rank serves the link only once all its hosts have answered.
+                        self.event_loop.outlive_silence(id);
+                        groups.attach(target, self.event_loop.detach(id), peer_timeout);
+                        return Ok(());
                     }
                     Err(cause) => Reply::Refused(cause),
                 }
             }
-            (Ok(Request::Probe(ports)), Role::Caller) => {
+            (Request::Probe(ports), Role::Caller) => {
                 groups.info(&ports).map_or_else(Reply::Refused, Reply::Info)
             }
-            (Ok(Request::Status), Role::Caller) => Reply::Status(Box::new(groups.status())),
-            _ => {
-                self.event_loop.close(line);
-                let disconnect =
-                    Disconnect::Closed("it sent a message that makes no sense here".to_owned());
-                return self.part(groups, line, role, &disconnect);
-            }
+            (Request::Status, Role::Caller) => Reply::Status(Box::new(groups.status())),
+            _ => return Err(Disconnect::unexpected()),
         };
-        self.event_loop.set_role(line, Role::Answered);
-        self.event_loop.send(line, &reply);
+        self.event_loop.set_role(id, Role::Answered);
+        self.event_loop.send(id, &reply);
+        Ok(())
     }
 
-    fn part(&self, groups: &mut Groups, line: ConnectionId, role: Role, disconnect: &Disconnect) {
+    fn disconnected(&self, groups: &mut Groups, id: ConnectionId, role: Role, cause: &Disconnect) {
         if let Role::Session(group, rank) = role {
-            groups.leave(&group, rank, line, disconnect);
+            groups.leave(&group, rank, id, cause);
             self.shared.departed.notify_all();
-        } else if let Disconnect::Denied(cause) = disconnect {
-            groups.totals.auth_failures += 1;
-            // Ever more sparsely, so that a stranger cannot fill the log.
-            let count = groups.totals.auth_failures;
-            if count <= 16 || count.is_power_of_two() {
-                tracing::warn!("denied {cause} ({count} so far)");
+        }
+    }
+
+    fn refused(&mut self, groups: &mut Groups, peer: SocketAddr, cause: &Disconnect) {
+        groups.totals.auth_failures += u64::from(matches!(cause, Disconnect::Denied(_)));
+        self.refused_callers += 1;
+        // Ever more sparsely, so that a stranger cannot fill the log.
+        let count = self.refused_callers;
+        match cause {
+            _ if count > 16 && !count.is_power_of_two() => {}
+            Disconnect::Denied(denial) => {
+                tracing::warn!("denied {peer}: {denial} ({count} so far)")
             }
+            _ => tracing::warn!("denied {peer}: it {cause} ({count} so far)"),
         }
     }
 }

@@ -175,7 +175,7 @@ mod tests {
                 index: 0,
                 operation: 0,
                 count: 0,
-                len: 0,
+                elements: 0,
                 data_type: DataType::U8,
                 op: ReduceOp::Sum,
                 narrowed: false,

@@ -6,10 +6,12 @@
 mod backlog;
 mod batch;
 mod control_server;
+mod group;
 mod groups;
 mod meter;
 mod query;
 mod rdma;
+mod reducer;
 mod shard_driver;
 mod threads;
 mod trace;
@@ -24,15 +26,14 @@ use control_server::ControlServer;
 use groups::Groups;
 pub use query::query_status;
 pub use rdma::Rdma;
-use sumcast_fabric::socket;
+use sumcast_fabric::connection::{EventLoop, Listener};
+use sumcast_fabric::{Credentials, socket};
 
-use crate::Token;
-use crate::dial::{EventLoop, Listener};
 use crate::status::{Status, TraceSpan};
 use sumcast_fabric::sync::{Thread, lock, wake};
 
 /// The longest request is a join with a host name and 32 GIDs.
-const REQUEST_LIMIT: usize = 2048;
+const REQUEST_LIMIT: usize = 8192;
 
 #[derive(Clone, Debug)]
 pub struct HostConfig {
@@ -40,8 +41,7 @@ pub struct HostConfig {
     pub threads: usize,
     /// The most that all groups' buffers may take.
     pub max_memory: u64,
-    /// With none, anybody who can connect may use the host.
-    pub token: Option<Token>,
+    pub credentials: Credentials,
     /// Bits per second, by which groups weigh the host. Over RDMA its ports' rates stand in.
     pub link_rate: Option<u64>,
     /// Whether the operator has given that rate, so that it holds for RDMA too.
@@ -71,17 +71,18 @@ struct Shared {
 
 impl Host {
     pub fn start(config: HostConfig) -> io::Result<Self> {
-        let listener = socket::listen(config.listen)?;
-        let address = listener.local_addr()?;
+        let socket = socket::listen(config.listen)?;
+        let address = socket.local_addr()?;
         let shared = Arc::new(Shared {
             groups: Mutex::new(Groups::new(&config)?),
             departed: Condvar::new(),
             stopping: AtomicBool::new(false),
         });
-        let listener = Listener { listener, token: config.token, frame_limit: REQUEST_LIMIT };
+        let listener =
+            Listener { socket, credentials: config.credentials, message_limit: REQUEST_LIMIT };
         let (event_loop, waker) = EventLoop::new(Some(listener))?;
-        let desk = ControlServer::new(event_loop, Arc::clone(&shared));
-        let control_server = Thread::spawn("sumcast-host", move || desk.run())?;
+        let server = ControlServer::new(event_loop, Arc::clone(&shared));
+        let control_server = Thread::spawn("sumcast-host", move || server.run())?;
         Ok(Self { address, shared, waker, control_server })
     }
 
@@ -107,7 +108,7 @@ impl Host {
     /// Returns how many it asked, since they may be gone before the caller can count them.
     pub fn drain(&self) -> usize {
         let mut groups = lock(&self.shared.groups);
-        groups.draining = true;
+        groups.admission.is_draining = true;
         wake(&self.waker);
         groups.count()
     }

@@ -3,38 +3,34 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::dial::{Call, Event, EventLoop};
+use sumcast_fabric::connection::{Dial, Event, EventLoop, REFUSAL_GRACE};
+use sumcast_fabric::message::decode;
+use sumcast_fabric::{Access, Disconnect};
+
 use crate::status::Status;
-use crate::wire::decode;
 use crate::wire::session::{Reply, Request};
-use crate::{Error, Settings, Token};
+use crate::{Error, Settings};
 
 /// Blocks for at most `timeout`.
 pub fn query_status(
     address: SocketAddr,
-    token: Option<&Token>,
+    access: &Access,
     timeout: Duration,
 ) -> Result<Status, Error> {
     let system = |cause| Error::system("wait for a server", &cause);
-    let remote =
-        |cause: &dyn std::fmt::Display| Error::remote(format!("server {address}: {cause}"));
-    let (mut event_loop, _waker) = EventLoop::<()>::new(None).map_err(system)?;
-    let peer_timeout = Settings::default().peer_timeout;
-    event_loop.dial(
-        Call { address, token: token.cloned(), patience: timeout, peer_timeout },
-        (),
-        &Request::Status,
-    );
-    loop {
+    let (mut event_loop, _waker) = EventLoop::new(None).map_err(system)?;
+    let (credentials, peer_timeout) = (access.for_server(), Settings::default().peer_timeout);
+    let dial = Dial { address, credentials, timeout, peer_timeout, refusal_grace: REFUSAL_GRACE };
+    event_loop.dial(dial, (), &Request::Status);
+    let cause = loop {
         match event_loop.next(None).map_err(system)? {
-            Event::Message(_, (), reply) => {
-                return match decode(&reply).map_err(|cause| remote(&cause))? {
-                    Reply::Status(status) => Ok(*status),
-                    _ => Err(remote(&"did not answer with its status")),
-                };
-            }
-            Event::Disconnect(_, (), disconnect) => return Err(remote(&disconnect)),
-            Event::Idle => {}
+            Event::Message(_, (), reply) => match decode(&reply) {
+                Ok(Reply::Status(status)) => return Ok(*status),
+                other => break other.err().unwrap_or_else(Disconnect::unexpected),
+            },
+            Event::Disconnected(_, (), cause) => break cause,
+            Event::Refused(..) | Event::Idle => {}
         }
-    }
+    };
+    Err(Error::Server { address, cause })
 }

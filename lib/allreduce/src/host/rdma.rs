@@ -5,12 +5,14 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use mio::net::TcpStream;
-use sumcast_fabric::BufferPool;
+use sumcast_fabric::link::{Upgrade, Upgraded};
+use sumcast_fabric::message::Text;
 use sumcast_fabric::sync::lock;
-use sumcast_fabric::verbs::{Domain, Match, Port, Rails, Side, Terms, Upgrade};
+use sumcast_fabric::verbs::{Domain, Match, Port, Rails, Side, Terms};
+use sumcast_fabric::{BufferPool, Disconnect, Link};
 
 use super::threads::AttachHandle;
+use crate::wire::Refusal;
 use crate::wire::session::Ports;
 
 /// The ports that a host serves on.
@@ -22,7 +24,7 @@ pub struct Rdma {
 }
 
 /// The ports for a rank's links, or why they stay on TCP.
-pub type Facing = Result<Match, String>;
+pub type PortChoice = Result<Match, Text>;
 
 /// A shard's memory, with a domain on each port that it is used through. No other group's queue
 /// pairs are in these, so its keys are of no use to them.
@@ -38,7 +40,7 @@ pub struct Upgrades(BTreeMap<(u32, u32), Upgrade>);
 
 impl Rdma {
     /// Fails if either side requires RDMA and cannot have it.
-    pub(super) fn face(&self, caller: &Ports) -> Result<Facing, String> {
+    pub(super) fn choose(&self, caller: &Ports) -> Result<PortChoice, Refusal> {
         let facing = match &caller.position {
             None => Err("this rank has no RDMA port".to_owned()),
             Some(_) if self.rails.ports().is_empty() => {
@@ -48,9 +50,9 @@ impl Rdma {
                 "one side has only InfiniBand and the other RoCE; see NCCL_IB_HCA".to_owned()
             }),
         };
-        match facing {
-            Err(cause) if caller.required => Err(format!("SUMCAST_TRANSPORT=verbs, but {cause}")),
-            Err(cause) if self.required => Err(format!("it serves over verbs only, but {cause}")),
+        match facing.map_err(Text::from) {
+            Err(cause) if caller.required => Err(Refusal::RankNeedsRdma(cause)),
+            Err(cause) if self.required => Err(Refusal::HostNeedsRdma(cause)),
             facing => Ok(facing),
         }
     }
@@ -89,31 +91,33 @@ impl RegisteredMemory {
 pub struct Candidate {
     pub shard: u32,
     pub rank: u32,
-    pub stream: TcpStream,
-    pub patience: Duration,
+    pub link: Link,
+    pub timeout: Duration,
     pub port: Arc<Port>,
     pub memory: Arc<RegisteredMemory>,
     pub required: bool,
 }
 
 impl Upgrades {
-    /// The link goes through the attach handle once it is ready. A second one for the same place is closed.
+    /// The link is attached once it is ready. A second one for the same place is closed.
     pub fn start(&mut self, candidate: Candidate, attach_handle: AttachHandle) {
-        let Candidate { shard, rank, stream, patience, port, memory, required } = candidate;
+        let Candidate { shard, rank, link, timeout, port, memory, required } = candidate;
         if self.0.contains_key(&(shard, rank)) {
             return;
         }
-        let terms = Terms { side: Side::Accepting, patience, sleeps: true };
+        let terms = Terms { side: Side::Accepting, timeout, sleeps: true };
         let own = attach_handle.clone();
-        let finish = move |outcome: io::Result<sumcast_fabric::verbs::Carrier>| {
-            own.attach(outcome.and_then(|carrier| match carrier.fallback_reason() {
-                Some(cause) if required => Err(io::Error::other(cause.to_owned())),
-                _ => Ok(carrier),
-            }));
+        let finish = move |outcome: Result<Upgraded, Disconnect>| {
+            own.attach(outcome.and_then(
+                |Upgraded { link, fallback_reason }| match fallback_reason {
+                    Some(cause) if required => Err(Disconnect::Rdma(cause)),
+                    _ => Ok(link),
+                },
+            ));
         };
-        match Upgrade::start(stream, terms, move || memory.domain(&port), finish) {
+        match Upgrade::start(link, terms, move || memory.domain(&port), finish) {
             Ok(upgrade) => drop(self.0.insert((shard, rank), upgrade)),
-            Err(cause) => attach_handle.attach(Err(cause)),
+            Err(cause) => attach_handle.attach(Err(Disconnect::local(cause))),
         }
     }
 

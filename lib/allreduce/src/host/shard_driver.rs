@@ -4,11 +4,12 @@ use std::io;
 
 use mio::event::Event;
 use sumcast_fabric::sync::Spin;
-use sumcast_fabric::{Arrival, Link, Sink};
+use sumcast_fabric::{Arrival, Buffer, BufferPool, Disconnect, Link, Sink};
 
 use super::backlog::Backlog;
 use super::batch::Batch;
 use super::meter::DelayAccount;
+use super::reducer::Reducer;
 use super::trace::Trace;
 use crate::machine::{Shard, ShardSpec};
 use crate::wire::Frame;
@@ -25,6 +26,8 @@ const CATCH_UP_BYTES: usize = 16 << 20;
 pub struct ShardDriver {
     pub shard: Shard,
     pub delays: DelayAccount,
+    pub memory: BufferPool,
+    reducer: Reducer,
     links: Vec<Option<Link>>,
     group: GroupKey,
     index: u32,
@@ -42,10 +45,14 @@ impl ShardDriver {
         index: u32,
         spec: ShardSpec,
         delays: DelayAccount,
+        encrypt: bool,
     ) -> io::Result<Self> {
         let links = (0..spec.ranks).map(|_| None).collect();
+        let buffers = Buffer::pool_for_sendfile(spec.buffers(), spec.slice_bytes, spec.slots)?;
         Ok(Self {
-            shard: Shard::new(spec)?,
+            memory: buffers.first().ok_or(io::ErrorKind::InvalidInput)?.pool_handle().clone(),
+            shard: Shard::new(spec, buffers),
+            reducer: Reducer::new(spec, encrypt)?,
             delays,
             links,
             group,
@@ -58,11 +65,17 @@ impl ShardDriver {
     }
 
     /// A second link for the same rank is closed.
-    pub fn attach(&mut self, rank: usize, link: Link) {
+    pub fn attach(&mut self, rank: usize, mut link: Link) {
+        if self.links[rank].is_some() {
+            return;
+        }
+        // Every rank has its link before the first slice can be reduced.
+        self.reducer.sealer.take_if(|_| link.is_verbs());
+        self.reducer.sealer.iter().for_each(|sealer| link.use_sealer(sealer));
         if let Some(bytes) = self.batch.room_needed() {
             link.make_room(bytes);
         }
-        self.links[rank].get_or_insert(link);
+        self.links[rank] = Some(link);
     }
 
     /// For each rank, whether its link is an RDMA one.
@@ -70,7 +83,7 @@ impl ShardDriver {
         self.links.iter().map(|link| link.as_ref().is_some_and(Link::is_verbs))
     }
 
-    pub fn lose(&mut self, rank: usize, cause: &str, trace: &mut Trace) {
+    pub fn lose(&mut self, rank: usize, cause: Disconnect, trace: &mut Trace) {
         self.links[rank].take().into_iter().for_each(Link::abandon);
         self.shard.lose(rank, cause);
         self.send_to_all(trace);
@@ -148,13 +161,13 @@ impl ShardDriver {
     /// Receives until the rank is `lead` slices ahead. Returns whether its turn ended first.
     fn take(&mut self, rank: usize, lead: u64, trace: &mut Trace) -> bool {
         self.receive(rank, lead, trace).unwrap_or_else(|cause| {
-            self.lose(rank, &cause.to_string(), trace);
+            self.lose(rank, cause, trace);
             false
         })
     }
 
-    fn receive(&mut self, rank: usize, lead: u64, trace: &mut Trace) -> io::Result<bool> {
-        let nonsense = || io::Error::other("it sent a frame that is not a contribution");
+    fn receive(&mut self, rank: usize, lead: u64, trace: &mut Trace) -> Result<bool, Disconnect> {
+        let nonsense = || Disconnect::protocol("a frame that is not a contribution");
         for _ in 0..2 * TURN {
             let Some(link) = self.links[rank].as_mut().filter(|_| !self.shard.is_stopped()) else {
                 return Ok(false);
@@ -166,8 +179,9 @@ impl ShardDriver {
             }
             let news = match link.receive()? {
                 None => return Ok(false),
-                Some(Arrival::Header(header)) => {
-                    let Some(Frame::Contribution(slice)) = Frame::decode(&header) else {
+                Some(Arrival::Header(header, len)) => {
+                    let Some(Frame::Contribution(slice, payload)) = Frame::decode(&header, len)
+                    else {
                         return Err(nonsense());
                     };
                     if slice.is_urgent() {
@@ -175,10 +189,13 @@ impl ShardDriver {
                         self.spin.1.start();
                     }
                     let input = self.shard.announce(rank, slice);
-                    input.map(|input| link.place(Sink::Buffer(input, slice.len as usize))).is_none()
+                    input.map(|input| link.place(Sink::Buffer(input, payload.len))).is_none()
                 }
                 Some(Arrival::Payload(Sink::Buffer(input, _))) => {
-                    self.shard.deliver(rank, input, trace.now())
+                    let reduce = &mut |slice: &_, inputs: &_, result: &mut _| {
+                        self.reducer.reduce(slice, inputs, result)
+                    };
+                    self.shard.deliver(rank, input, trace.now(), reduce)
                 }
                 Some(Arrival::Payload(_)) => return Err(nonsense()),
             };

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Registry, Token, Waker};
-use sumcast_fabric::Link;
-use sumcast_fabric::verbs::Carrier;
+use sumcast_fabric::{Disconnect, Link};
 use sumcast_hardware::{NumaNode, Sysfs};
 
+use super::HostConfig;
 use super::meter::{DelayAccount, Reading};
 use super::rdma::RegisteredMemory;
 use super::shard_driver::ShardDriver;
@@ -20,7 +20,7 @@ use crate::status::TraceSpan;
 use crate::wire::session::GroupKey;
 use sumcast_fabric::sync::{self, Thread, lock};
 
-/// Stations are numbered from 1, so no link has this token.
+/// Shards are numbered from 1, so no link has this token.
 const WAKER: Token = Token(0);
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,7 @@ pub struct ShardThreads {
     started: Instant,
     threads: Vec<ShardThread>,
     opened: usize,
+    encrypt: bool,
 }
 
 #[derive(Debug)]
@@ -50,7 +51,7 @@ struct ShardThread {
 /// What a shard thread shares with the control thread.
 #[derive(Debug)]
 struct ShardThreadShared {
-    registry: Registry,
+    registry: Arc<Registry>,
     /// A busy thread would take `state` again before the control thread got it, and heartbeats
     /// would stop. Whoever waits for `state` holds this lock, and so goes next.
     fair_lock: Mutex<()>,
@@ -74,8 +75,9 @@ struct ThreadState {
 }
 
 impl ShardThreads {
-    /// The threads are dealt to the NUMA `nodes`, if there are any.
-    pub fn start(threads: usize, trace_capacity: usize, nodes: &[u32]) -> io::Result<Self> {
+    /// The threads are spread over the NUMA nodes of the RDMA ports, if there are any.
+    pub fn start(config: &HostConfig) -> io::Result<Self> {
+        let (&HostConfig { threads, trace_capacity, .. }, nodes) = (config, config.rdma.nodes());
         let (started, count) = (Instant::now(), threads.max(1));
         let mut known = if nodes.is_empty() { Vec::new() } else { Sysfs::default().numa_nodes() };
         known.retain(|node| nodes.contains(&node.id));
@@ -83,10 +85,11 @@ impl ShardThreads {
         let threads = (0..count).map(|_| {
             ShardThread::start(started, trace_capacity.div_ceil(count), homes.next().cloned())
         });
-        Ok(Self { started, threads: threads.collect::<io::Result<_>>()?, opened: 0 })
+        let encrypt = config.credentials.encrypts();
+        Ok(Self { started, threads: threads.collect::<io::Result<_>>()?, opened: 0, encrypt })
     }
 
-    pub fn threads(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.threads.len()
     }
 
@@ -111,7 +114,8 @@ impl ShardThreads {
     ) -> io::Result<(Vec<ShardId>, Vec<Arc<RegisteredMemory>>)> {
         let delays = DelayAccount::new(spec.ranks);
         let drivers = (0..homes.len() as u32)
-            .map(|shard| ShardDriver::new(*group, shard, spec, delays.clone()));
+            .map(|shard| ShardDriver::new(*group, shard, spec, delays.clone(), self.encrypt));
+        let drivers = drivers.collect::<io::Result<Vec<_>>>()?;
         let place = |(driver, &home): (ShardDriver, &Option<u32>)| {
             let burden = |&index: &usize| {
                 let thread = &self.threads[index];
@@ -120,13 +124,13 @@ impl ShardThreads {
             let idlest = (0..self.threads.len()).min_by_key(burden);
             self.opened += 1;
             let id = ShardId { thread: idlest.unwrap_or(0), number: self.opened };
-            let memory = driver.shard.pool().clone();
+            let memory = driver.memory.clone();
             home.inspect(|&node| memory.prefer_node(node));
             self.threads[id.thread].drivers += 1;
             self.threads[id.thread].shared.lock_fairly().drivers.insert(id.number, driver);
             (id, RegisteredMemory::new(memory))
         };
-        Ok(drivers.collect::<io::Result<Vec<_>>>()?.into_iter().zip(homes).map(place).unzip())
+        Ok(drivers.into_iter().zip(homes).map(place).unzip())
     }
 
     pub fn attach_handle(&self, id: ShardId, rank: usize) -> AttachHandle {
@@ -137,10 +141,10 @@ impl ShardThreads {
         }
     }
 
-    pub fn lose(&self, id: ShardId, rank: usize, cause: &str) {
+    pub fn lose(&self, id: ShardId, rank: usize, cause: &Disconnect) {
         self.threads[id.thread]
             .shared
-            .visit(id.number, |driver, trace| driver.lose(rank, cause, trace));
+            .visit(id.number, |driver, trace| driver.lose(rank, cause.clone(), trace));
     }
 
     pub fn read(&self, ids: &[ShardId]) -> Reading {
@@ -174,14 +178,16 @@ impl ShardThreads {
 }
 
 impl AttachHandle {
-    pub fn attach(&self, carrier: io::Result<Carrier>) {
+    pub fn attach(&self, link: Result<Link, Disconnect>) {
         let Self { ref shared, driver: number, rank } = *self;
         // Registering raises an event, which must find the link in place: hence inside the visit.
         shared.visit(number, |driver, trace| {
             let (depth, token) = (driver.shard.spec().slots + 1, Token(number * MAX_RANKS + rank));
-            match carrier.and_then(|carrier| Link::new(carrier, depth, &shared.registry, token)) {
+            let register =
+                |mut link: Link| link.register(&shared.registry, token, depth).map(|()| link);
+            match link.and_then(|link| register(link).map_err(Disconnect::local)) {
                 Ok(link) => driver.attach(rank, link),
-                Err(cause) => driver.lose(rank, &cause.to_string(), trace),
+                Err(cause) => driver.lose(rank, cause, trace),
             }
         });
     }
@@ -198,7 +204,11 @@ impl ShardThread {
             trace,
             stopping: false,
         });
-        let shared = Arc::new(ShardThreadShared { registry, fair_lock: Mutex::new(()), state });
+        let shared = Arc::new(ShardThreadShared {
+            registry: Arc::new(registry),
+            fair_lock: Mutex::new(()),
+            state,
+        });
         let (own, node) = (Arc::clone(&shared), home.as_ref().map(|home| home.id));
         let thread = Thread::spawn("sumcast-shard", move || {
             if let Some(Err(cause)) = home.map(|home| home.confine_thread()) {
@@ -286,7 +296,7 @@ impl ThreadState {
         Some(Token(number * MAX_RANKS + rank))
     }
 
-    /// Returns whether any deferred work are left.
+    /// Returns whether any deferred work is left.
     fn end_round(&mut self) -> bool {
         self.with_deferred_work.retain(|number| {
             self.drivers.get_mut(number).is_some_and(|driver| {

@@ -48,7 +48,7 @@ impl From<Record> for TraceSpan {
             shard,
             operation: timeline.slice.operation,
             slice: timeline.slice.index,
-            bytes: timeline.slice.len,
+            bytes: timeline.slice.plain_len() as u32,
             first_arrival: timeline.first_arrival,
             last_arrival: timeline.last_arrival,
             last_rank: timeline.last_rank as u32,

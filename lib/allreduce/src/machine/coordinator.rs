@@ -7,12 +7,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
+use sumcast_fabric::Disconnect;
+
 use super::host_table::HostTable;
 use crate::plan::{Geometry, Tuning};
 use crate::wire::control::{Hello, HostId, HostInfo, Order, Plan, Report};
+use crate::wire::{GroupFailure, HostFault, Loss, Observed, RankName};
 
-/// Lists in messages are cut to this many items.
-const LISTED: usize = 8;
 /// How often a group with no host left tries them all again, while no slice gets through.
 const MAX_RETRIES: u32 = 3;
 
@@ -51,10 +52,9 @@ enum Phase {
     Gathering {
         greeted: usize,
     },
-    /// The next plan waits for a survey. After a `whole` one there is nothing more to try.
+    /// The next plan waits for a survey.
     Surveying {
         resume: u64,
-        whole: bool,
     },
     Joining {
         ready: usize,
@@ -72,7 +72,7 @@ enum Phase {
 #[derive(Debug, Default)]
 struct Survey {
     answers: usize,
-    findings: BTreeMap<HostId, Result<HostInfo, String>>,
+    findings: BTreeMap<HostId, Result<HostInfo, Observed>>,
 }
 
 impl Coordinator {
@@ -105,15 +105,18 @@ impl Coordinator {
     }
 
     /// Takes a server that could not even be looked up, for the ranks' logs.
-    pub fn note_loss(&mut self, loss: String) {
+    pub fn note_loss(&mut self, loss: Loss) {
         self.host_table.note_loss(loss);
     }
 
     /// Call at a steady pace: hosts that are out of use are tried again.
     pub fn tick(&mut self) {
         self.host_table.tick();
-        if self.phase == Phase::Running && self.policy.failover && self.survey.is_none() {
-            self.start_survey();
+        match self.phase {
+            _ if self.survey.is_some() => {}
+            Phase::Running if self.policy.failover => drop(self.start_survey()),
+            Phase::Surveying { resume } => self.survey_then_plan(resume),
+            _ => {}
         }
     }
 
@@ -137,7 +140,7 @@ impl Coordinator {
                 }
             }
             (Report::Lost { epoch, host, cause }, _) if epoch == current => {
-                self.host_table.lose(host, format!("{cause} (seen by rank {rank})"));
+                self.host_table.lose(host, Observed { fault: cause, by: Some(rank as u32) });
                 self.halt();
             }
             (Report::Draining { host }, _) if self.policy.failover => {
@@ -151,7 +154,7 @@ impl Coordinator {
                 if *halted == ranks {
                     let resume = *resume;
                     self.epoch += 1;
-                    self.plan(resume, self.connected && self.policy.failover);
+                    self.plan(resume);
                 }
             }
             (Report::Leaving { completed_prefix }, _) if self.leaver.is_none() => {
@@ -161,7 +164,7 @@ impl Coordinator {
             (Report::Flushed, _) => {
                 self.flushed += 1;
                 if let Some(leaver) = self.leaver.filter(|_| self.flushed == ranks) {
-                    self.gone(leaver, "it closed its communicator");
+                    self.close(GroupFailure::RankClosed(self.name(leaver)));
                 }
             }
             // A late report about a plan that has been replaced.
@@ -169,18 +172,29 @@ impl Coordinator {
         }
     }
 
-    /// A rank's connection has closed. It may have finished and exited.
-    pub fn gone(&mut self, rank: usize, cause: &str) {
-        if !matches!(self.phase, Phase::Closing | Phase::Failed) {
-            self.phase = Phase::Closing;
-            let cause = format!("{} has left the group: {cause}", self.name(rank));
-            self.orders.push_back(Order::Gone { cause });
+    /// A rank's connection has ended. If the rank closed it, it may have finished and exited.
+    pub fn disconnected(&mut self, rank: usize, cause: Disconnect) {
+        match cause {
+            Disconnect::Closed => self.close(GroupFailure::RankEnded(self.name(rank))),
+            cause => self.fail(GroupFailure::RankLost(self.name(rank), cause)),
         }
     }
 
-    /// A rank is frozen or cut off.
-    pub fn silent(&mut self, rank: usize, cause: &str) {
-        self.fail(format!("{} {cause}", self.name(rank)));
+    /// A rank that has not said hello does not answer either.
+    pub fn never_connected(&mut self, rank: usize, cause: Disconnect) {
+        self.fail(GroupFailure::NeverConnected(self.name(rank), cause));
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        tracing::debug!("coordinator of plan {}: from {:?} to {phase:?}", self.epoch, self.phase);
+        self.phase = phase;
+    }
+
+    fn close(&mut self, cause: GroupFailure) {
+        if !matches!(self.phase, Phase::Closing | Phase::Failed) {
+            self.enter(Phase::Closing);
+            self.orders.push_back(Order::Gone { cause });
+        }
     }
 
     fn begin(&mut self) {
@@ -192,33 +206,33 @@ impl Coordinator {
     }
 
     fn survey_then_plan(&mut self, resume: u64) {
-        self.phase = Phase::Surveying { resume, whole: self.survey.is_none() };
+        self.enter(Phase::Surveying { resume });
         if self.survey.is_none() && !self.start_survey() {
-            self.plan(resume, false);
+            self.plan(resume);
         }
     }
 
-    fn disagreement(&self) -> Option<String> {
-        let mut expected = None;
+    fn disagreement(&self) -> Option<GroupFailure> {
+        let (mut expected, ranks) = (None, self.hellos.len() as u32);
         for (rank, hello) in self.hellos.iter().flatten().enumerate() {
-            let name = || self.name(rank);
+            let rank = self.name(rank);
             let settings = match &hello.settings {
                 Ok(settings) => settings,
-                Err(cause) => return Some(format!("{}: {cause}", name())),
+                Err(cause) => return Some(GroupFailure::AtRank(rank, cause.clone())),
             };
-            if hello.ranks as usize != self.hellos.len() {
-                let (theirs, ours) = (hello.ranks, self.hellos.len());
-                return Some(format!("{} counts {theirs} ranks but rank 0 counts {ours}", name()));
+            if hello.ranks != ranks {
+                return Some(GroupFailure::SizeDiffers { rank, theirs: hello.ranks, ours: ranks });
             }
             let mut pairs = settings.iter().zip(*expected.get_or_insert(settings));
             if let Some(((variable, theirs), (_, ours))) =
                 pairs.find(|(theirs, ours)| theirs != ours)
             {
-                return Some(format!(
-                    "{variable} differs: {theirs:?} on {} but {ours:?} on {}; set it alike on all ranks",
-                    name(),
-                    self.name(0)
-                ));
+                let (theirs, ours) = ((rank, theirs.clone()), (self.name(0), ours.clone()));
+                return Some(GroupFailure::SettingDiffers {
+                    variable: variable.clone(),
+                    theirs,
+                    ours,
+                });
             }
         }
         None
@@ -233,14 +247,14 @@ impl Coordinator {
         self.survey.is_some()
     }
 
-    fn merge_survey(&mut self, rank: usize, findings: Vec<(HostId, Result<HostInfo, String>)>) {
+    fn merge_survey(&mut self, rank: usize, findings: Vec<(HostId, Result<HostInfo, HostFault>)>) {
         let Some(survey) = &mut self.survey else { return };
         for (host, finding) in findings {
-            let finding = finding.map_err(|cause| format!("{cause} (seen by rank {rank})"));
+            let finding = finding.map_err(|fault| Observed { fault, by: Some(rank as u32) });
             let merged = survey.findings.entry(host).or_insert_with(|| finding.clone());
             match (&*merged, finding) {
                 (Ok(ours), Ok(theirs)) if ours.instance != theirs.instance => {
-                    *merged = Err("ranks reach different servers at this address".to_owned());
+                    *merged = Err(HostFault::Ambiguous.into());
                 }
                 (Ok(_), Err(cause)) => *merged = Err(cause),
                 _ => {}
@@ -254,8 +268,8 @@ impl Coordinator {
         for (host, finding) in survey.findings {
             gained |= self.host_table.surveyed(host, finding, self.geometry);
         }
-        if let Phase::Surveying { resume, whole } = self.phase {
-            self.plan(resume, !whole);
+        if let Phase::Surveying { resume } = self.phase {
+            self.plan(resume);
         } else if gained {
             self.improve();
         }
@@ -271,45 +285,45 @@ impl Coordinator {
 
     fn halt(&mut self) {
         if matches!(self.phase, Phase::Joining { .. } | Phase::Running) {
-            self.phase = Phase::Halting { halted: 0, resume: u64::MAX };
+            self.enter(Phase::Halting { halted: 0, resume: u64::MAX });
             self.orders.push_back(Order::Halt);
         }
     }
 
-    fn plan(&mut self, resume: u64, may_retry: bool) {
+    fn plan(&mut self, resume: u64) {
         let tuning = self.policy.tuning;
         let geometry = *self.geometry.get_or_insert_with(|| self.host_table.geometry(tuning));
         let placements = self.host_table.place(geometry, tuning);
         // Connections also end for passing reasons, such as the whole job having been suspended.
-        if placements.is_empty() && may_retry {
+        if placements.is_empty() && self.connected && self.policy.failover {
             let (stuck_at, tries) = self.retries;
             self.retries = (resume, if stuck_at == resume { tries + 1 } else { 1 });
-            if self.retries.1 <= MAX_RETRIES {
-                self.host_table.reset_backoff();
-                return self.survey_then_plan(resume);
+            self.host_table.reset_backoff();
+            match self.retries.1 {
+                1 => return self.survey_then_plan(resume),
+                // The next tick starts it, so that the tries outlast a firewall's passing refusal.
+                ..=MAX_RETRIES => return self.enter(Phase::Surveying { resume }),
+                _ => {}
             }
         }
         let losses = self.host_table.take_losses();
         if placements.is_empty() {
             let causes = Some(self.host_table.causes()).filter(|causes| !causes.is_empty());
-            let causes = list(causes.unwrap_or(losses), "; ");
-            let shardless = self.hellos.iter().flatten().all(|hello| hello.worker.is_none());
-            let others =
-                if shardless { "SUMCAST_WORKER_SHARDS is off" } else { "no worker shard either" };
-            let causes = if causes.is_empty() { "SUMCAST_SERVERS names none" } else { &causes };
-            return self.fail(format!("no reduction server is left, and {others}: {causes}"));
+            let has_workers = self.hellos.iter().flatten().any(|hello| hello.worker.is_some());
+            return self
+                .fail(GroupFailure::NoHosts { has_workers, losses: causes.unwrap_or(losses) });
         }
         if self.connected && !self.policy.failover {
-            return self.fail(format!("SUMCAST_FAILOVER is off, and lost {}", list(losses, "; ")));
+            return self.fail(GroupFailure::FailoverOff(losses));
         }
         self.outdated = false;
-        self.phase = Phase::Joining { ready: 0 };
+        self.enter(Phase::Joining { ready: 0 });
         let plan = Plan { epoch: self.epoch, resume, geometry, placements, losses };
         self.orders.push_back(Order::Plan(plan));
     }
 
     fn go(&mut self) {
-        self.phase = Phase::Running;
+        self.enter(Phase::Running);
         self.connected = true;
         self.orders.push_back(Order::Go);
         if self.outdated {
@@ -317,28 +331,17 @@ impl Coordinator {
         }
     }
 
-    fn fail(&mut self, cause: String) {
+    fn fail(&mut self, cause: GroupFailure) {
         if self.phase != Phase::Failed {
-            self.phase = Phase::Failed;
+            self.enter(Phase::Failed);
             self.orders.push_back(Order::Fail { cause });
         }
     }
 
-    fn name(&self, rank: usize) -> String {
-        match self.hellos.get(rank) {
-            Some(Some(hello)) => format!("rank {rank} ({})", hello.host_name),
-            _ => format!("rank {rank}"),
-        }
+    fn name(&self, rank: usize) -> RankName {
+        let hello = self.hellos.get(rank).and_then(Option::as_ref);
+        RankName { rank: rank as u32, place: hello.map(|hello| hello.host_name.clone()) }
     }
-}
-
-/// Joins the items of a message, and cuts a long list short.
-pub fn list(mut items: Vec<String>, separator: &str) -> String {
-    if let Some(more @ 1..) = items.len().checked_sub(LISTED) {
-        items.truncate(LISTED);
-        items.push(format!("and {more} more"));
-    }
-    items.join(separator)
 }
 
 #[cfg(test)]

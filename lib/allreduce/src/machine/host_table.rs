@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use super::ShardSpec;
 use crate::MAX_SERVERS;
 use crate::plan::{ASSUMED_RATE, Cluster, Geometry, MIN_SLOTS, Shares, Tuning};
-use crate::wire::control::{Hello, HostId, HostInfo, Peer, Placement};
+use crate::wire::control::{Hello, HostId, HostInfo, Placement};
+use crate::wire::{HostFault, Loss, Observed, Peer, Refusal};
 
 /// A host that answers probes may still stall the data, as with a wrong MTU, and each try then costs
-/// the job a peer timeout. So the same process is barred for this many peer timeouts after its first
-/// loss, its second, and so on.
+/// the job a peer timeout. So the same process stays out for this many peer timeouts after its
+/// first such loss, its second, and so on.
 const BACKOFF: [u32; 5] = [0, 4, 16, 64, 256];
 /// Peer timeouts of unbroken use after which its losses are forgotten.
 const PROBATION: u32 = 64;
@@ -20,7 +21,7 @@ pub struct HostTable {
     /// Each rank's link, in bits per second.
     rank_rates: Vec<Option<u64>>,
     /// Hosts that have dropped out since the last plan, and why.
-    losses: Vec<String>,
+    losses: Vec<Loss>,
     timeout_ticks: u32,
 }
 
@@ -38,6 +39,8 @@ struct Record {
     losses: usize,
     backoff_ticks: u32,
     good_ticks: u32,
+    /// Whether the latest loss has not counted towards the backoff.
+    is_uncounted: bool,
 }
 
 #[derive(Debug)]
@@ -48,7 +51,7 @@ enum HostState {
     Draining(HostInfo),
     /// `unreported` until a plan has told the ranks that it is left out.
     Out {
-        cause: String,
+        cause: Observed,
         unreported: bool,
     },
     /// Its name no longer stands for it.
@@ -120,11 +123,12 @@ impl HostTable {
     pub fn surveyed(
         &mut self,
         id: HostId,
-        finding: Result<HostInfo, String>,
+        finding: Result<HostInfo, Observed>,
         geometry: Option<Geometry>,
     ) -> bool {
-        let finding =
-            finding.and_then(|info| self.objection(&info, geometry).map_or(Ok(info), Err));
+        let finding = finding.and_then(|info| {
+            self.objection(&info, geometry).map_or(Ok(info), |fault| Err(fault.into()))
+        });
         let Some(Host { state, record, .. }) = self.hosts.get_mut(id as usize) else {
             return false;
         };
@@ -140,31 +144,38 @@ impl HostTable {
         matches!(state, HostState::Usable(_))
     }
 
-    pub fn lose(&mut self, id: HostId, cause: String) {
+    /// Every rank may report the same loss. The first report names it, and any can count against it.
+    pub fn lose(&mut self, id: HostId, cause: Observed) {
         let Some(Host { peer, state, record }) = self.hosts.get_mut(id as usize) else { return };
-        let (HostState::Usable(info) | HostState::Draining(info)) = state else { return };
-        let known =
-            record.instance == info.instance && record.good_ticks < PROBATION * self.timeout_ticks;
-        let losses = if known { record.losses } else { 0 };
-        let backoff_ticks = BACKOFF[losses.min(BACKOFF.len() - 1)] * self.timeout_ticks;
-        *record =
-            Record { instance: info.instance, losses: losses + 1, backoff_ticks, good_ticks: 0 };
-        self.losses.push(format!("{peer}: {cause}"));
-        *state = HostState::Out { cause, unreported: false };
+        let needs_backoff = cause.fault.needs_backoff();
+        if let HostState::Usable(info) | HostState::Draining(info) = state {
+            let is_known = record.instance == info.instance
+                && record.good_ticks < PROBATION * self.timeout_ticks;
+            let losses = if is_known { record.losses } else { 0 };
+            *record =
+                Record { instance: info.instance, losses, is_uncounted: true, ..Record::default() };
+            self.losses.push(Loss::Host(peer.clone(), cause.clone()));
+            *state = HostState::Out { cause, unreported: false };
+        }
+        if needs_backoff && std::mem::take(&mut record.is_uncounted) {
+            record.backoff_ticks =
+                BACKOFF[record.losses.min(BACKOFF.len() - 1)] * self.timeout_ticks;
+            record.losses += 1;
+        }
     }
 
     /// Takes a server that could not even be looked up.
-    pub fn note_loss(&mut self, loss: String) {
+    pub fn note_loss(&mut self, loss: Loss) {
         self.losses.push(loss);
     }
 
     /// What the ranks have not been warned of yet.
-    pub fn take_losses(&mut self) -> Vec<String> {
+    pub fn take_losses(&mut self) -> Vec<Loss> {
         for Host { peer, state, .. } in &mut self.hosts {
             if let HostState::Out { cause, unreported } = state
                 && std::mem::take(unreported)
             {
-                self.losses.push(format!("{peer}: {cause}"));
+                self.losses.push(Loss::Host(peer.clone(), cause.clone()));
             }
         }
         std::mem::take(&mut self.losses)
@@ -179,9 +190,9 @@ impl HostTable {
     }
 
     /// Why each host is out of use.
-    pub fn causes(&self) -> Vec<String> {
+    pub fn causes(&self) -> Vec<Loss> {
         let cause = |host: &Host| match &host.state {
-            HostState::Out { cause, .. } => Some(format!("{}: {cause}", host.peer)),
+            HostState::Out { cause, .. } => Some(Loss::Host(host.peer.clone(), cause.clone())),
             _ => None,
         };
         self.hosts.iter().filter_map(cause).collect()
@@ -201,7 +212,7 @@ impl HostTable {
         if self.has_usable() {
             for id in 0..self.hosts.len() {
                 if matches!(self.hosts[id].state, HostState::Draining(_)) {
-                    self.lose(id as HostId, "it is shutting down".to_owned());
+                    self.lose(id as HostId, HostFault::from(Refusal::ShuttingDown).into());
                 }
             }
         }
@@ -253,16 +264,16 @@ impl HostTable {
     }
 
     /// Why a host that every rank can reach is still no good.
-    fn objection(&self, info: &HostInfo, geometry: Option<Geometry>) -> Option<String> {
+    fn objection(&self, info: &HostInfo, geometry: Option<Geometry>) -> Option<HostFault> {
         if let Some((_, twin, _)) =
             self.in_use().find(|(_, _, other)| other.instance == info.instance)
         {
-            return Some(format!("it is {} under another address", twin.peer));
+            return Some(HostFault::Duplicate(twin.peer.clone()));
         }
         // Running groups pause for a new plan, so they do not try a host that cannot admit them.
         let (ranks, slice_bytes) = (self.rank_rates.len(), geometry?.slice_bytes as usize);
         let least =
             ShardSpec { ranks, slots: MIN_SLOTS as usize, slice_bytes, worker: None }.memory();
-        (info.free_memory < least).then(|| "its --max-memory has no room for the group".to_owned())
+        (info.free_memory < least).then_some(HostFault::NoRoom)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Pipeline, Route};
 use crate::plan::MAX_STREAMS;
-use crate::wire::Notice;
-use crate::wire::control::{HostId, HostInfo, Order, Peer, Plan, Report};
+use crate::wire::control::{HostId, HostInfo, Order, Plan, Report};
+use crate::wire::{GroupFailure, HostFault, Notice, Peer};
 
 /// What the driver must do, in this order.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub enum Action {
     /// The plan is running. The first time, this is the verdict on `connect`.
     Started,
     /// Stop all data transfer, and then fail every operation with this cause.
-    Fail(String),
+    Fail(GroupFailure),
     /// The rank may close.
     Release,
 }
@@ -40,11 +40,11 @@ pub struct Member {
     survey: Survey,
     flush: Option<u64>,
     /// Why no further plan can come.
-    fatal_error: Option<String>,
+    fatal_error: Option<GroupFailure>,
     /// Whether `connect` has succeeded.
     connected: bool,
     /// A fatal notice that came before `connect` had returned.
-    early_failure: Option<String>,
+    early_failure: Option<GroupFailure>,
     leaving: bool,
     actions: VecDeque<Action>,
 }
@@ -61,7 +61,7 @@ enum Phase {
 #[derive(Debug, Default)]
 struct Survey {
     asked: usize,
-    findings: Vec<(HostId, Result<HostInfo, String>)>,
+    findings: Vec<(HostId, Result<HostInfo, HostFault>)>,
 }
 
 impl Member {
@@ -80,7 +80,7 @@ impl Member {
                     .extend(hosts.into_iter().map(|(host, peer)| Action::Probe(host, peer)));
             }
             Order::Plan(plan) if plan.placements.iter().any(|host| host.shards > MAX_STREAMS) => {
-                self.fail(format!("rank 0 sent a plan with over {MAX_STREAMS} shards on one host"));
+                self.fail(GroupFailure::BadPlan);
             }
             Order::Plan(plan) => {
                 self.phase = Phase::Joining;
@@ -131,7 +131,7 @@ impl Member {
         }
     }
 
-    pub fn probed(&mut self, host: HostId, finding: Result<HostInfo, String>) {
+    pub fn probed(&mut self, host: HostId, finding: Result<HostInfo, HostFault>) {
         self.survey.findings.push((host, finding));
         if self.survey.findings.len() == self.survey.asked {
             let findings = std::mem::take(&mut self.survey.findings);
@@ -165,7 +165,7 @@ impl Member {
 
     /// The host could not be joined, or its session has ended. Links to a host
     /// that closed the session still hold its last results, and end on their own.
-    pub fn host_lost(&mut self, host: HostId, cause: String) {
+    pub fn host_lost(&mut self, host: HostId, cause: HostFault) {
         if let Some(plan) = &self.plan
             && !self.lost.contains(&host)
         {
@@ -175,7 +175,7 @@ impl Member {
     }
 
     /// The host is silent, so nothing more will come from any of its shards.
-    pub fn host_silent(&mut self, host: HostId, cause: String, pipeline: &Pipeline) {
+    pub fn host_silent(&mut self, host: HostId, cause: HostFault, pipeline: &Pipeline) {
         let shards = self.hosts_by_shard().enumerate().filter(|&(_, owner)| owner == host);
         let shards: Vec<_> = shards.map(|(shard, _)| shard).collect();
         self.ended_shards.extend(shards);
@@ -190,20 +190,20 @@ impl Member {
     /// A shard's link has ended, with the shard's notice or its own error.
     pub fn shard_ended(&mut self, shard: usize, notice: Notice, pipeline: &Pipeline) {
         let host = self.hosts_by_shard().nth(shard);
-        match host {
-            Some(host) if !notice.fatal => {
+        match notice {
+            Notice::Host(fault) => {
                 self.ended_shards.push(shard);
-                self.host_lost(host, notice.text);
+                host.into_iter().for_each(|host| self.host_lost(host, fault.clone()));
                 self.review(pipeline);
             }
             // `connect` has succeeded on other ranks, so it must succeed here too.
-            _ if !self.connected => self.early_failure = Some(notice.text),
-            _ => self.fail(notice.text),
+            Notice::Fatal(cause) if !self.connected => self.early_failure = Some(cause),
+            Notice::Fatal(cause) => self.fail(cause),
         }
     }
 
     /// Fails the whole group.
-    pub fn fail(&mut self, cause: String) {
+    pub fn fail(&mut self, cause: GroupFailure) {
         self.report(Report::Failed { cause: cause.clone() });
         self.end(Action::Fail(cause));
     }

@@ -240,7 +240,7 @@ impl Pipeline {
             let entry = &mut self.slices[place];
             entry.shard = shard;
             entry.progress = Progress::Queued;
-            self.scheduler.schedule(entry.slice.len);
+            self.scheduler.schedule(entry.slice.plain_len() as u32);
             self.credits[shard] -= 1;
             let thread = shard % self.outboxes.len();
             self.outboxes[thread].push_back(self.scheduled);
@@ -254,11 +254,11 @@ impl Pipeline {
         let narrowed = (self.wire, data_type, op) == (Wire::Bf16, DataType::F32, ReduceOp::Sum);
         let operation = self.posted - self.uncut.len() as u64;
         let mut slice =
-            Slice { index: self.cut, operation, count, len: 0, data_type, op, narrowed };
+            Slice { index: self.cut, operation, count, elements: 0, data_type, op, narrowed };
         let element_bytes = slice.wire_type().size() as u64;
         let elements =
             (count - self.elements_cut).min(u64::from(self.geometry.slice_bytes) / element_bytes);
-        slice.len = (elements * element_bytes) as u32;
+        slice.elements = elements as u32;
         let entry = Entry {
             slice,
             offset: self.elements_cut as usize * data_type.size(),
@@ -311,7 +311,7 @@ mod tests {
         pipeline.post(WORK);
         let Dispatch { shard, slice, .. } = pipeline.dispatch(0).unwrap();
         assert_eq!(pipeline.expect(1 - shard, &slice), None);
-        assert_eq!(pipeline.expect(shard, &Slice { len: 16, ..slice }), None);
+        assert_eq!(pipeline.expect(shard, &Slice { elements: 4, ..slice }), None);
         assert_eq!(pipeline.expect(shard, &Slice { index: 8, ..slice }), None);
         assert_eq!(pipeline.expect(1 - shard, &Slice { index: 1, ..slice }), None);
         assert_eq!(pipeline.expect(shard, &slice), Some(Destination::Output(0)));

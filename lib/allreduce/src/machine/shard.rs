@@ -7,13 +7,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sumcast_fabric::{Buffer, BufferPool, Source};
-use sumcast_kernels::Kernels;
+use sumcast_fabric::message::{Text, encode};
+use sumcast_fabric::{Buffer, Disconnect, Source};
 
-use crate::wire::{Frame, Notice, Slice};
+use crate::wire::{Frame, GroupFailure, HostFault, Notice, Slice};
 
-/// With this many bytes of results in turn, each has left the cache before its place is used again.
-const COLD_RESULTS: usize = 2 << 20;
+/// Reduces a slice's inputs, which are in rank order, and leaves the payload of its result.
+pub type Reduce<'a> = &'a mut dyn FnMut(&Slice, &[Buffer], &mut Buffer) -> io::Result<()>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShardSpec {
@@ -38,7 +38,6 @@ pub struct Timeline {
 #[derive(Debug)]
 pub struct Shard {
     spec: ShardSpec,
-    pool: BufferPool,
     /// Used last in, first out, so that a lightly loaded shard stays in cache.
     spare_inputs: Vec<Buffer>,
     /// A rank's m-th slice gathers, is reduced, and then departs, at m % slots.
@@ -84,17 +83,21 @@ struct RankProgress {
 }
 
 impl ShardSpec {
-    /// All the memory that the shard can ever use: an input for each rank and one result per slot.
+    /// A result for each slot, and then an input for each slot and rank.
+    pub fn buffers(self) -> usize {
+        (self.ranks + 1) * self.slots
+    }
+
+    /// All the memory that the shard can ever use.
     pub fn memory(self) -> u64 {
         let per_buffer = Buffer::footprint(self.slice_bytes) + 2 * size_of::<Buffer>();
-        (self.ranks as u64 + 1) * self.slots as u64 * per_buffer as u64
+        self.buffers() as u64 * per_buffer as u64
     }
 }
 
 impl Shard {
-    pub fn new(spec: ShardSpec) -> io::Result<Self> {
-        let mut buffers =
-            Buffer::pool_for_sendfile((spec.ranks + 1) * spec.slots, spec.slice_bytes, spec.slots)?;
+    /// It must get [`ShardSpec::buffers`] buffers of a slice each.
+    pub fn new(spec: ShardSpec, mut buffers: Vec<Buffer>) -> Self {
         let gathering = |_| Gathering {
             expected: None,
             inputs: (0..spec.ranks).map(|_| None).collect(),
@@ -102,9 +105,8 @@ impl Shard {
             first_arrival: Duration::ZERO,
             latest_arrival: Duration::ZERO,
         };
-        Ok(Self {
+        Self {
             spec,
-            pool: buffers.first().ok_or(io::ErrorKind::InvalidInput)?.pool_handle().clone(),
             results: buffers.drain(..spec.slots).map(Arc::new).collect(),
             spare_inputs: buffers,
             gathering: (0..spec.slots).map(gathering).collect(),
@@ -114,7 +116,7 @@ impl Shard {
             reduced: 0,
             reduced_bytes: 0,
             notice: None,
-        })
+        }
     }
 
     /// Takes a contribution's header, and gives the buffer for [`Shard::deliver`]. Gives none if
@@ -124,21 +126,21 @@ impl Shard {
         let progress = &mut self.ranks[rank];
         let in_credit = progress.announced < progress.sent + self.spec.slots as u64;
         progress.announced += 1;
-        if !in_credit || slice.len as usize > self.spec.slice_bytes {
-            self.stop(true, format!("rank {rank} sent more than its credit"));
+        if !in_credit || slice.plain_len() > self.spec.slice_bytes {
+            self.stop(Notice::Fatal(GroupFailure::PastCredit(rank as u32)));
         } else if let (expected, first) =
             *self.gathering[slot].expected.get_or_insert((slice, rank))
             && expected != slice
         {
-            let text =
-                format!("ranks disagree: rank {first} has {expected}, rank {rank} has {slice}");
-            self.stop(true, text);
+            let [first, this] = [(first, expected), (rank, slice)]
+                .map(|(rank, slice)| (rank as u32, Text::of(slice)));
+            self.stop(Notice::Fatal(GroupFailure::Disagreement(first, this)));
         }
         if self.is_stopped() { None } else { self.spare_inputs.pop() }
     }
 
     /// Takes the filled buffer. Returns whether there are new frames for the ranks.
-    pub fn deliver(&mut self, rank: usize, input: Buffer, now: Duration) -> bool {
+    pub fn deliver(&mut self, rank: usize, input: Buffer, now: Duration, reduce: Reduce) -> bool {
         if self.is_stopped() {
             return false;
         }
@@ -155,8 +157,8 @@ impl Shard {
             gathering.latest_arrival = now;
             return false;
         }
-        if let Err(cause) = self.reduce(slot, rank, now) {
-            self.stop(false, cause);
+        if let Err(cause) = self.reduce(slot, rank, now, reduce) {
+            self.stop(Notice::Host(HostFault::CannotReduce(Text::of(cause))));
         }
         true
     }
@@ -172,17 +174,15 @@ impl Shard {
                 return None;
             }
             progress.queued += 1;
-            let payload =
-                Source::Buffer(Arc::clone(&self.results[slot]), timeline.slice.len as usize);
-            return Some((Frame::Result(timeline.slice), payload));
+            let (slice, payload) = (timeline.slice, timeline.slice.plain());
+            return Some((
+                Frame::Result(slice, payload),
+                Source::Buffer(Arc::clone(&self.results[slot]), payload.len),
+            ));
         }
         let notice = self.notice.as_ref().filter(|_| !progress.notified)?;
         progress.notified = true;
-        let text = &notice.text[..notice.text.floor_char_boundary(Frame::MAX_NOTICE_LEN as usize)];
-        Some((
-            Frame::Notice { fatal: notice.fatal, len: text.len() as u32 },
-            Source::Bytes(text.into()),
-        ))
+        Some((Frame::Notice, Source::Bytes(encode(notice))))
     }
 
     /// The rank's link has sent its oldest frame. Returns the slice's
@@ -201,8 +201,8 @@ impl Shard {
 
     /// Stops the shard over a rank that it can no longer reach. The others still get every result
     /// that is reduced, and then the cause.
-    pub fn lose(&mut self, rank: usize, cause: &str) {
-        self.stop(false, format!("lost rank {rank}: {cause}"));
+    pub fn lose(&mut self, rank: usize, cause: Disconnect) {
+        self.stop(Notice::Host(HostFault::LostRank { rank: rank as u32, cause }));
         let progress = &mut self.ranks[rank];
         (progress.lost, progress.queued) = (true, self.reduced);
         for _ in progress.sent..self.reduced {
@@ -217,11 +217,6 @@ impl Shard {
 
     pub fn is_stopped(&self) -> bool {
         self.notice.is_some()
-    }
-
-    /// The mapping behind all its buffers.
-    pub fn pool(&self) -> &BufferPool {
-        &self.pool
     }
 
     pub fn spec(&self) -> ShardSpec {
@@ -246,18 +241,19 @@ impl Shard {
         Some((oldest.first_arrival, missing))
     }
 
-    fn reduce(&mut self, slot: usize, last_rank: usize, now: Duration) -> Result<(), String> {
-        let broken = || "the shard lost track of its buffers".to_owned();
+    fn reduce(
+        &mut self,
+        slot: usize,
+        last_rank: usize,
+        now: Duration,
+        reduce: Reduce,
+    ) -> io::Result<()> {
+        let broken = || io::Error::other("the shard lost track of its buffers");
         let gathering = &mut self.gathering[slot];
         let (slice, _) = gathering.expected.take().ok_or_else(broken)?;
         gathering.arrived = 0;
         self.operands.extend(gathering.inputs.iter_mut().filter_map(Option::take));
-        let output =
-            &mut Arc::get_mut(&mut self.results[slot]).ok_or_else(broken)?[..slice.len as usize];
-        let is_cold = !slice.is_urgent() && self.spec.slots * self.spec.slice_bytes >= COLD_RESULTS;
-        let reduce = if is_cold { Kernels::reduce_non_temporal } else { Kernels::reduce };
-        reduce(Kernels::fastest(), slice.wire_type(), slice.op, &self.operands, output)
-            .map_err(|cause| cause.to_string())?;
+        reduce(&slice, &self.operands, Arc::get_mut(&mut self.results[slot]).ok_or_else(broken)?)?;
         self.spare_inputs.append(&mut self.operands);
 
         let timeline = Timeline {
@@ -269,12 +265,12 @@ impl Shard {
         };
         self.departing[slot] = Some(Departing { timeline, unsent: self.spec.ranks });
         self.reduced += 1;
-        self.reduced_bytes += u64::from(slice.len);
+        self.reduced_bytes += slice.plain_len() as u64;
         Ok(())
     }
 
-    fn stop(&mut self, fatal: bool, text: String) {
-        self.notice.get_or_insert(Notice { fatal, text });
+    fn stop(&mut self, notice: Notice) {
+        self.notice.get_or_insert(notice);
     }
 
     fn slot(&self, sequence: u64) -> usize {

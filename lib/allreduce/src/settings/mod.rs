@@ -1,30 +1,28 @@
 //! The `SUMCAST_*` variables.
 
+pub mod access;
 mod servers;
-mod token;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub use servers::{ServerName, parse_servers};
+use sumcast_fabric::Access;
+use sumcast_fabric::connection::PEER_TIMEOUTS;
+use sumcast_fabric::message::Text;
 use sumcast_units::{format_size, parse_duration, parse_rate, parse_size};
-pub use token::Token;
 
 use crate::plan::{Geometry, MAX_STREAMS, Tuning};
 
 /// Finds a variable's value.
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-/// The peer timeouts that a rank may ask of its peers.
-pub(crate) const PEER_TIMEOUTS: RangeInclusive<Duration> =
-    Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
-
 /// What a rank is told by its environment.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub servers: Vec<ServerName>,
-    pub token: Option<Token>,
+    pub access: Access,
     pub transport: Transport,
     pub worker_shards: WorkerShards,
     pub wire: Wire,
@@ -75,7 +73,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             servers: Vec::new(),
-            token: None,
+            access: Access::default(),
             transport: Transport::Auto,
             worker_shards: WorkerShards::Auto,
             wire: Wire::Exact,
@@ -115,6 +113,7 @@ impl Settings {
         "OPTCAST_REDUCTION_SERVERS",
         "SUMCAST_TOKEN",
         "SUMCAST_TOKEN_FILE",
+        "SUMCAST_ENCRYPT",
         "SUMCAST_TRANSPORT",
         "SUMCAST_WORKER_SHARDS",
         "SUMCAST_WIRE",
@@ -136,16 +135,13 @@ impl Settings {
         };
         Ok(Self {
             servers: servers.unwrap_or_default(),
-            token: Token::from_lookup(lookup)?,
+            access: access::from_lookup(lookup)?,
             transport: Transport::from_lookup(lookup)?.unwrap_or(default.transport),
             worker_shards: read(lookup, "SUMCAST_WORKER_SHARDS", choice(WORKER_SHARDS))?
                 .unwrap_or(default.worker_shards),
             wire: Wire::from_lookup(lookup)?.unwrap_or(default.wire),
             failover: read(lookup, "SUMCAST_FAILOVER", choice(SWITCH))?.unwrap_or(default.failover),
-            peer_timeout: read(lookup, "SUMCAST_PEER_TIMEOUT", |text| {
-                within(parse_duration(text), &PEER_TIMEOUTS, "100ms to 24h")
-            })?
-            .unwrap_or(default.peer_timeout),
+            peer_timeout: Self::peer_timeout_from_lookup(lookup)?.unwrap_or(default.peer_timeout),
             link_rate: read(lookup, "SUMCAST_LINK_RATE", |text| {
                 within(parse_rate(text), &(1..=u64::MAX), "more than zero")
             })?,
@@ -159,8 +155,14 @@ impl Settings {
         })
     }
 
+    pub fn peer_timeout_from_lookup(lookup: Lookup<'_>) -> Result<Option<Duration>, SettingsError> {
+        read(lookup, "SUMCAST_PEER_TIMEOUT", |text| {
+            within(parse_duration(text), &PEER_TIMEOUTS, "100ms to 24h")
+        })
+    }
+
     /// The variables that all ranks of a group must agree on, each with its value in one spelling.
-    pub(crate) fn shared(&self) -> Vec<(String, String)> {
+    pub(crate) fn shared(&self) -> Vec<(Text, Text)> {
         let mut servers: Vec<_> = self.servers.iter().map(ServerName::to_string).collect();
         servers.sort();
         let optional =
@@ -176,7 +178,7 @@ impl Settings {
             ("SUMCAST_SLICE", optional(self.tuning.slice_bytes)),
             ("SUMCAST_WINDOW", optional(self.tuning.window_bytes)),
         ]
-        .map(|(name, value)| (name.to_owned(), value))
+        .map(|(name, value)| (Text::of(name), value.into()))
         .into()
     }
 }

@@ -39,6 +39,7 @@ fn a_bad_value_names_its_variable_and_the_remedy() {
     for (name, value, remedy) in [
         ("SUMCAST_WIRE", "fp16", "exact, bf16"),
         ("SUMCAST_PEER_TIMEOUT", "1ms", "100ms to 24h"),
+        ("SUMCAST_ENCRYPT", "yes", "on, off"),
         ("SUMCAST_THREADS", "0", "1 to 64"),
         ("SUMCAST_STREAMS", "many", "whole number"),
         ("SUMCAST_SLICE", "1G", "out of range"),
@@ -68,9 +69,9 @@ fn a_token_file_reads_as_editors_save_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let stored = |bytes: &[u8]| {
         std::fs::write(file.path(), bytes).unwrap();
-        Token::from_file(file.path()).map_err(|error| error.to_string())
+        access::token_from_file(file.path()).map_err(|error| error.to_string())
     };
-    assert_eq!(stored(b"\xef\xbb\xbf s3cret \r\n\r\n"), Ok(Token::new("s3cret").unwrap()));
+    assert_eq!(stored(b"\xef\xbb\xbf s3cret \r\n\r\n"), Ok(sumcast_fabric::Token::new(b"s3cret")));
     assert!(stored(b"\n").unwrap_err().contains("empty"));
     assert!(stored(b"\xff\xfes\x003\x00").unwrap_err().contains("UTF-8"));
     assert!(stored(b"one\ntwo\n").unwrap_err().contains("one line"));

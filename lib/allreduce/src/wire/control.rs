@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
+use sumcast_fabric::message::Text;
 
+use super::{GroupFailure, HostFault, Loss, Peer};
 use crate::plan::Geometry;
 
 /// The coordinator's number for a server or worker, fixed for the life of the group.
@@ -15,7 +17,7 @@ pub type HostId = u32;
 pub enum Report {
     Hello(Hello),
     /// What the rank found at each host of an [`Order::Survey`].
-    Surveyed(Vec<(HostId, Result<HostInfo, String>)>),
+    Surveyed(Vec<(HostId, Result<HostInfo, HostFault>)>),
     /// The rank is connected to every shard of the plan.
     Ready {
         epoch: u64,
@@ -23,7 +25,7 @@ pub enum Report {
     Lost {
         epoch: u64,
         host: HostId,
-        cause: String,
+        cause: HostFault,
     },
     /// The host still works but wants to shut down.
     Draining {
@@ -39,7 +41,7 @@ pub enum Report {
     },
     Flushed,
     Failed {
-        cause: String,
+        cause: GroupFailure,
     },
 }
 
@@ -59,10 +61,10 @@ pub enum Order {
     },
     /// A rank has left, so no plan will follow. What it contributed to can still finish.
     Gone {
-        cause: String,
+        cause: GroupFailure,
     },
     Fail {
-        cause: String,
+        cause: GroupFailure,
     },
 }
 
@@ -70,11 +72,11 @@ pub enum Order {
 pub struct Hello {
     pub rank: u32,
     pub ranks: u32,
-    pub host_name: String,
+    pub host_name: Text,
     /// Bits per second.
     pub link_rate: Option<u64>,
     /// The variables that all ranks must agree on, or why this rank cannot take part.
-    pub settings: Result<Vec<(String, String)>, String>,
+    pub settings: Result<Vec<(Text, Text)>, Text>,
     /// Where the rank can host shards, and on how many threads.
     pub worker: Option<(SocketAddr, u32)>,
 }
@@ -90,14 +92,6 @@ pub struct HostInfo {
     pub free_memory: u64,
 }
 
-/// A host, and the name that messages give it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Peer {
-    pub address: SocketAddr,
-    /// The rank that it lives in, unless it is a server.
-    pub worker: Option<u32>,
-}
-
 /// Where the slices go, from `resume` until the next plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -107,7 +101,7 @@ pub struct Plan {
     pub geometry: Geometry,
     pub placements: Vec<Placement>,
     /// The hosts lost since the last plan, for every rank's log.
-    pub losses: Vec<String>,
+    pub losses: Vec<Loss>,
 }
 
 /// One host's part in a plan.
@@ -120,15 +114,6 @@ pub struct Placement {
     pub weight: u32,
     /// The slices in flight that each shard should have room for.
     pub slots: u32,
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.worker {
-            Some(rank) => write!(formatter, "the worker shard of rank {rank} at {}", self.address),
-            None => write!(formatter, "server {}", self.address),
-        }
-    }
 }
 
 impl fmt::Display for Plan {
@@ -152,6 +137,47 @@ impl fmt::Display for Plan {
                     "servers {names} and {count} worker shards (which sum {share:.0}% of the data)"
                 )
             }
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hello(_) => write!(f, "its settings"),
+            Self::Surveyed(findings) => {
+                let usable = findings.iter().filter(|(_, finding)| finding.is_ok()).count();
+                write!(f, "that {usable} of {} hosts answer", findings.len())
+            }
+            Self::Ready { epoch } => write!(f, "that it is ready for plan {epoch}"),
+            Self::Lost { epoch, host, cause } => {
+                write!(f, "the loss of host {host} in plan {epoch}: {cause}")
+            }
+            Self::Draining { host } => write!(f, "that host {host} is draining"),
+            Self::Halted { completed_prefix } => {
+                write!(f, "that it has halted with {completed_prefix} results")
+            }
+            Self::Leaving { completed_prefix } => {
+                write!(f, "that it is leaving with {completed_prefix} results")
+            }
+            Self::Flushed => write!(f, "that it has flushed"),
+            Self::Failed { cause } => write!(f, "a failure: {cause}"),
+        }
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Survey(hosts) => write!(f, "probe {} hosts", hosts.len()),
+            Self::Plan(plan) => {
+                write!(f, "join plan {} from slice {}: {plan}", plan.epoch, plan.resume)
+            }
+            Self::Go => write!(f, "go"),
+            Self::Halt => write!(f, "halt"),
+            Self::Flush { upto } => write!(f, "report once it has {upto} results"),
+            Self::Gone { cause } => write!(f, "finish what it can: {cause}"),
+            Self::Fail { cause } => write!(f, "fail: {cause}"),
         }
     }
 }

@@ -9,85 +9,100 @@ use sumcast_kernels::{DataType, ReduceOp};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// A rank's input for a slice.
-    Contribution(Slice),
+    Contribution(Slice, Payload),
     /// A slice's result, which is also the credit for one more contribution.
-    Result(Slice),
-    /// A shard's last frame, followed by the text of a [`Notice`].
-    Notice { fatal: bool, len: u32 },
+    Result(Slice, Payload),
+    /// A shard's last frame. Its payload is a [`super::Notice`].
+    Notice,
 }
 
-/// A piece of an operation. Every rank must describe it alike.
+/// The identity of a piece of an operation. Every rank must describe it alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slice {
     /// The position among all slices of the group.
     pub index: u64,
     /// The position of its operation among all operations of the group.
     pub operation: u64,
-    /// Elements in the whole operation.
+    /// Elements in the whole operation, and in this slice.
     pub count: u64,
-    /// Bytes on the wire.
-    pub len: u32,
+    pub elements: u32,
     pub data_type: DataType,
     pub op: ReduceOp,
-    /// Whether f32 elements travel as bf16.
+    /// Whether f32 elements are rounded to bf16. That changes the result, so ranks must agree on it.
     pub narrowed: bool,
 }
 
-/// Why a shard has stopped.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// Whether the fault lies with the ranks, so that no other shard could do better.
-    pub fatal: bool,
-    pub text: String,
+/// How one frame carries a slice. Its sender alone chooses that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Payload {
+    pub encoding: Encoding,
+    /// Bytes on the wire.
+    pub len: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// The elements, in their [wire type](Slice::wire_type).
+    Plain = 0,
 }
 
 const CONTRIBUTION: u8 = 1;
 const RESULT: u8 = 2;
 const NOTICE: u8 = 3;
+const MAX_NOTICE_LEN: usize = 16 << 10;
 
 impl Frame {
-    /// The longest text of a notice.
-    pub const MAX_NOTICE_LEN: u32 = 4096;
-
+    /// The link carries the payload's length.
     pub fn encode(self) -> Header {
-        let (tags, len, numbers) = match self {
-            Self::Contribution(slice) => slice.fields(CONTRIBUTION),
-            Self::Result(slice) => slice.fields(RESULT),
-            Self::Notice { fatal, len } => ([NOTICE, 0, 0, fatal.into()], len, [0; 3]),
-        };
         let mut header = [0; HEADER_LEN];
-        header[..4].copy_from_slice(&tags);
-        header[4..8].copy_from_slice(&len.to_le_bytes());
-        header[8..].copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
+        let (kind, slice, Payload { encoding, .. }) = match self {
+            Self::Contribution(slice, payload) => (CONTRIBUTION, slice, payload),
+            Self::Result(slice, payload) => (RESULT, slice, payload),
+            Self::Notice => {
+                header[0] = NOTICE;
+                return header;
+            }
+        };
+        let Slice { index, operation, count, elements, data_type, op, narrowed } = slice;
+        let first = kind | (encoding as u8) << 4;
+        header[..4].copy_from_slice(&[
+            first,
+            data_type.code() as u8,
+            op.code() as u8,
+            narrowed.into(),
+        ]);
+        header[4..8].copy_from_slice(&elements.to_le_bytes());
+        header[8..].copy_from_slice([index, operation, count].map(u64::to_le_bytes).as_flattened());
         header
     }
 
-    /// Returns `None` for a header that no peer of our version sends.
-    pub fn decode(header: &Header) -> Option<Self> {
-        let ([[kind, data_type, op, flag, len @ ..], index, operation, count], []) =
+    /// Returns `None` for a frame that no peer of our version sends.
+    pub fn decode(header: &Header, payload_len: usize) -> Option<Self> {
+        let ([[first, data_type, op, narrowed, elements @ ..], index, operation, count], []) =
             header.as_chunks::<8>()
         else {
             return None;
         };
-        let len = u32::from_le_bytes(*len);
-        let flag = (*flag <= 1).then_some(*flag == 1)?;
-        let slice = || {
-            let slice = Slice {
-                index: u64::from_le_bytes(*index),
-                operation: u64::from_le_bytes(*operation),
-                count: u64::from_le_bytes(*count),
-                len,
-                data_type: DataType::from_code((*data_type).into())?,
-                op: ReduceOp::from_code((*op).into())?,
-                narrowed: flag,
-            };
-            let whole = (len as usize).is_multiple_of(slice.wire_type().size());
-            (whole && (!flag || slice.data_type == DataType::F32)).then_some(slice)
+        if *first == NOTICE {
+            return (payload_len <= MAX_NOTICE_LEN).then_some(Self::Notice);
+        }
+        let slice = Slice {
+            index: u64::from_le_bytes(*index),
+            operation: u64::from_le_bytes(*operation),
+            count: u64::from_le_bytes(*count),
+            elements: u32::from_le_bytes(*elements),
+            data_type: DataType::from_code((*data_type).into())?,
+            op: ReduceOp::from_code((*op).into())?,
+            narrowed: (*narrowed <= 1).then_some(*narrowed == 1)?,
         };
-        match *kind {
-            CONTRIBUTION => slice().map(Self::Contribution),
-            RESULT => slice().map(Self::Result),
-            NOTICE if len <= Self::MAX_NOTICE_LEN => Some(Self::Notice { fatal: flag, len }),
+        let payload = match first >> 4 {
+            0 if payload_len == slice.plain_len() => slice.plain(),
+            _ => return None,
+        };
+        match first & 0xf {
+            _ if slice.narrowed && slice.data_type != DataType::F32 => None,
+            CONTRIBUTION => Some(Self::Contribution(slice, payload)),
+            RESULT => Some(Self::Result(slice, payload)),
             _ => None,
         }
     }
@@ -106,12 +121,16 @@ impl Slice {
 
     /// Bytes in the caller's buffers.
     pub fn memory_len(&self) -> usize {
-        self.len as usize / self.wire_type().size() * self.data_type.size()
+        self.elements as usize * self.data_type.size()
     }
 
-    fn fields(self, kind: u8) -> ([u8; 4], u32, [u64; 3]) {
-        let tags = [kind, self.data_type.code() as u8, self.op.code() as u8, self.narrowed.into()];
-        (tags, self.len, [self.index, self.operation, self.count])
+    /// Bytes in the wire type. This is what a shard holds and the scheduler charges.
+    pub fn plain_len(&self) -> usize {
+        self.elements as usize * self.wire_type().size()
+    }
+
+    pub fn plain(&self) -> Payload {
+        Payload { encoding: Encoding::Plain, len: self.plain_len() }
     }
 }
 
@@ -127,19 +146,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn its_bytes_are_fixed() {
+        let (data_type, op) = (DataType::F32, ReduceOp::Max);
+        let slice =
+            Slice { index: 4, operation: 5, count: 6, elements: 3, data_type, op, narrowed: true };
+        let frame = Frame::Result(slice, slice.plain());
+        let numbers = [4u64, 5, 6].map(u64::to_le_bytes);
+        assert_eq!(
+            frame.encode()[..],
+            [&[2, 7, 2, 1, 3, 0, 0, 0], numbers.as_flattened()].concat()
+        );
+        assert_eq!([6, 12].map(|len| Frame::decode(&frame.encode(), len)), [Some(frame), None]);
+    }
+
+    #[test]
     fn whatever_decodes_is_sound_and_encodes_back() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut slices = 0;
-        for _ in 0..100_000 {
+        for _ in 0..200_000 {
             let mut header = [0; HEADER_LEN];
             random.fill(&mut header);
             header[..4].copy_from_slice(&[5, 14, 6, 3].map(|most| random.u8(..most)));
-            if let Some(frame @ (Frame::Contribution(slice) | Frame::Result(slice))) =
-                Frame::decode(&header)
+            let elements = u32::from_le_bytes(*header[4..].first_chunk().unwrap()) as usize;
+            let len = elements << random.u8(..4);
+            if let Some(
+                frame @ (Frame::Contribution(slice, payload) | Frame::Result(slice, payload)),
+            ) = Frame::decode(&header, len)
             {
                 slices += 1;
-                assert_eq!(frame.encode(), header);
-                assert_eq!(slice.memory_len(), (slice.len as usize) << usize::from(slice.narrowed));
+                assert_eq!((frame.encode(), payload.len), (header, len));
+                assert_eq!(slice.memory_len(), len << usize::from(slice.narrowed));
             }
         }
         assert!(slices > 1000, "only {slices} headers decoded");
@@ -147,8 +183,7 @@ mod tests {
 
     #[test]
     fn a_notice_cannot_claim_much_memory() {
-        let notice = |len| Frame::Notice { fatal: true, len };
-        assert_eq!(Frame::decode(&notice(4096).encode()), Some(notice(4096)));
-        assert_eq!(Frame::decode(&notice(4097).encode()), None);
+        let decoded = [16_384, 16_385].map(|len| Frame::decode(&Frame::Notice.encode(), len));
+        assert_eq!(decoded, [Some(Frame::Notice), None]);
     }
 }

@@ -1,8 +1,10 @@
 //! What a rank or an operator asks of a host, and its answers.
 
 use serde::{Deserialize, Serialize};
+use sumcast_fabric::message::Text;
 use sumcast_fabric::verbs::Position;
 
+use super::Refusal;
 use super::control::HostInfo;
 use crate::status::Status;
 
@@ -29,7 +31,7 @@ pub struct Join {
     pub group: GroupKey,
     pub epoch: u64,
     pub rank: u32,
-    pub host_name: String,
+    pub host_name: Text,
     pub shape: Shape,
     pub ports: Ports,
 }
@@ -60,11 +62,11 @@ pub enum Reply {
     /// How many slices from every rank each shard has room for, or why the join is refused.
     Joined {
         epoch: u64,
-        slots: Result<u32, String>,
+        slots: Result<u32, Refusal>,
     },
     /// Both sides now upgrade the connection to RDMA, unless this says why not.
-    Attached(Result<(), String>),
-    Refused(String),
+    Attached(Result<(), Text>),
+    Refused(Refusal),
     /// Sent unasked on sessions.
     Draining,
 }

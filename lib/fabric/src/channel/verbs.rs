@@ -3,17 +3,15 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::state::ChannelState;
 use super::{Direction, Error, MAX_REQUESTS};
-use crate::Region;
+use crate::message::Text;
 use crate::verbs::{Connection, WINDOW};
+use crate::{Disconnect, Region};
 
 const _: () = assert!(MAX_REQUESTS <= WINDOW);
-
-/// How often a waiting request asks the kernel whether the peer is still there.
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Writes {
@@ -25,14 +23,13 @@ pub(super) struct Writes {
     ended: u64,
     lens: [Option<usize>; MAX_REQUESTS],
     last_check: Instant,
-    last_look: Instant,
 }
 
 impl Writes {
     pub fn new(peer: SocketAddr, direction: Direction, connection: Box<Connection>) -> Self {
         let (order, now) = (VecDeque::with_capacity(MAX_REQUESTS), Instant::now());
         let lens = [None; MAX_REQUESTS];
-        Self { peer, direction, connection, order, ended: 0, lens, last_check: now, last_look: now }
+        Self { peer, direction, connection, order, ended: 0, lens, last_check: now }
     }
 
     pub fn start(&mut self, request: usize, region: Region) -> Result<(), Error> {
@@ -51,12 +48,21 @@ impl Writes {
         Ok(())
     }
 
-    pub fn poll(&mut self, request: usize) -> Result<Option<usize>, Error> {
+    pub fn poll(&mut self, request: usize, state: &ChannelState) -> Result<Option<usize>, Error> {
+        let disconnect = state.disconnect();
         if self.lens[request].is_none() {
+            if let Some(cause) = disconnect.clone().filter(|_| self.connection.failure().is_none())
+            {
+                self.connection
+                    .peer_ended(state.closed_after().unwrap_or(0), io::Error::other(cause));
+            }
             self.advance()?;
         }
         match (self.lens[request], self.connection.failure()) {
-            (None, Some(cause)) => Err(Error::Lost { peer: self.peer, cause: Arc::clone(cause) }),
+            (None, Some(cause)) => {
+                let cause = disconnect.unwrap_or_else(|| Disconnect::Rdma(Text::of(cause)));
+                Err(Error::Lost { peer: self.peer, cause })
+            }
             (len, _) => Ok(len),
         }
     }
@@ -65,19 +71,17 @@ impl Writes {
         self.lens[request].is_some()
     }
 
-    pub fn close(&mut self) {
+    /// Returns how many messages have landed.
+    pub fn close(&mut self) -> u64 {
         self.connection.end(io::ErrorKind::NotConnected.into());
+        self.connection.pipe.landed()
     }
 
     fn advance(&mut self) -> Result<(), Error> {
         self.connection.step(|pipe| pipe.collect().and_then(|()| pipe.post()));
         let now = Instant::now();
-        if now - self.last_check >= CHECK_INTERVAL {
+        if now - self.last_check >= self.connection.check_interval() {
             self.last_check = now;
-            self.connection.check_stream();
-        }
-        if now - self.last_look >= self.connection.look_interval() {
-            self.last_look = now;
             self.connection.check_progress(now);
         }
         let pipe = &mut self.connection.pipe;
@@ -88,7 +92,7 @@ impl Writes {
             };
             let Some(len) = len else { break };
             if len > capacity {
-                return Err(Error::TooLong { peer: self.peer, len: len as u64, capacity });
+                return Err(Error::TooLong { peer: self.peer, len, capacity });
             }
             self.lens[request] = Some(len);
             self.order.pop_front();

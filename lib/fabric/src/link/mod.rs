@@ -1,62 +1,51 @@
 //! An ordered stream of frames whose payloads land where the receiver wants them.
 
+mod envelope;
+mod sequence;
+mod socket;
 mod tcp;
+mod upgrade;
 mod verbs;
 
 use std::io;
 use std::sync::Arc;
 
+pub use envelope::ENVELOPE_LEN;
 use mio::event::Event;
 use mio::{Registry, Token};
+pub use sequence::{BadCount, Sequence};
+pub(crate) use tcp::TcpLink;
+pub use upgrade::{Upgrade, Upgraded};
 
-use crate::verbs::Carrier;
-use crate::{Buffer, Region};
+use crate::connection::LinkHandle;
+use crate::{Disconnect, Region, Sealer, Sink, Source};
 
 pub const HEADER_LEN: usize = 32;
 
-/// What precedes each payload. Its meaning, the payload's length included, is the user's.
+/// What precedes each payload. Its meaning is the owner's.
 pub type Header = [u8; HEADER_LEN];
 
-/// One end of a connection, driven by its owner's event loop. No call blocks.
+/// One end of a connection, driven by its owner's thread. No call blocks.
 ///
-/// A turn is [`Link::notify`] if there was an event, [`Link::flush`], [`Link::receive`] until it has
-/// nothing, and [`Link::wants_turn`]. A header never overtakes the report that the frames were sent
-/// which the peer had received before it.
+/// [`Link::register`] it first. Then a turn is [`Link::notify`] if there was an event, [`Link::flush`],
+/// [`Link::receive`] until it has nothing, and [`Link::wants_turn`]. Heartbeats are answered in these
+/// turns, so a thread that stops taking them counts as dead.
+///
+/// Before it gives out a header, a link has dropped the payloads that the peer had received by then.
 #[derive(Debug)]
 pub struct Link(Transport);
 
 #[derive(Debug)]
 enum Transport {
-    Tcp(tcp::Stream),
-    Verbs(verbs::Frames),
-}
-
-/// A payload to send. The link drops it once it is sent.
-///
-/// Over RDMA, buffers must be registered in the link's domain, and bytes cost a registration.
-#[derive(Debug)]
-pub enum Source {
-    /// The first bytes of a buffer that several links may be sending.
-    Buffer(Arc<Buffer>, usize),
-    /// Only one that the link [`Link::reaches`].
-    Region(Region),
-    Bytes(Vec<u8>),
-}
-
-/// A place for a payload, on the terms of [`Source`]. The link hands it back once it is full.
-#[derive(Debug)]
-pub enum Sink {
-    /// The first bytes of a buffer.
-    Buffer(Buffer, usize),
-    Region(Region),
-    Bytes(Vec<u8>),
+    Tcp(Box<TcpLink>),
+    Verbs(Box<verbs::VerbsLink>),
 }
 
 /// Payloads come in the order of their headers. More headers may come before one's payload.
 #[derive(Debug)]
 pub enum Arrival {
-    /// The owner must answer with [`Link::place`] before it receives again.
-    Header(Header),
+    /// With its payload's length. The owner must answer with [`Link::place`] before it receives again.
+    Header(Header, usize),
     Payload(Sink),
 }
 
@@ -70,54 +59,26 @@ macro_rules! either {
 }
 
 impl Link {
-    /// Takes over a connection that no event loop is watching, and has its events reported under
-    /// `token`. `depth` frames can be queued without allocating.
-    pub fn new(
-        carrier: Carrier,
-        depth: usize,
-        registry: &Registry,
+    /// Has its events reported under `token`, the first at once. `depth` frames can then be in flight
+    /// without allocating.
+    pub fn register(
+        &mut self,
+        registry: &Arc<Registry>,
         token: Token,
-    ) -> io::Result<Self> {
-        Ok(Self(match carrier {
-            Carrier::Tcp(stream, _) => {
-                Transport::Tcp(tcp::Stream::new(stream, depth, registry, token)?)
-            }
-            Carrier::Verbs(established) => {
-                Transport::Verbs(verbs::Frames::new(established.0, depth, registry, token)?)
-            }
-        }))
+        depth: usize,
+    ) -> io::Result<()> {
+        either!(&mut self.0, link => link.register(registry, token, depth))
     }
 
-    pub fn is_verbs(&self) -> bool {
-        matches!(self.0, Transport::Verbs(_))
-    }
-
-    /// Whether a payload can leave from the region, or land in it, with no copy by the owner.
-    pub fn reaches(&self, region: Region) -> bool {
-        match self.0 {
-            Transport::Tcp(_) => !region.is_on_gpu(),
-            Transport::Verbs(_) => region.remote_address().is_some(),
-        }
-    }
-
-    /// Whether the first `len` bytes of the buffer would leave without the CPU reading them.
-    pub fn sends_in_place(&self, buffer: &Buffer, len: usize) -> bool {
-        match &self.0 {
-            Transport::Tcp(link) => link.pages(buffer, len).is_some(),
-            Transport::Verbs(_) => true,
+    /// From now on it takes buffers that `sealer` has sealed. An RDMA link takes no sealed buffer.
+    pub fn use_sealer(&mut self, sealer: &Sealer) {
+        if let Transport::Tcp(link) = &mut self.0 {
+            link.use_sealer(sealer);
         }
     }
 
     pub fn notify(&mut self, event: &Event) {
         either!(&mut self.0, link => link.notify(event));
-    }
-
-    /// Makes the next [`Link::receive`] look at the connection though no event has come, for an owner
-    /// that spins and so saves the call that asks for events.
-    pub fn expect_data(&mut self) {
-        if let Transport::Tcp(link) = &mut self.0 {
-            link.expect_data();
-        }
     }
 
     /// Queues a frame for [`Link::flush`].
@@ -133,23 +94,11 @@ impl Link {
     }
 
     /// Returns the next header or whole payload, or `None` until the next turn.
-    pub fn receive(&mut self) -> io::Result<Option<Arrival>> {
+    pub fn receive(&mut self) -> Result<Option<Arrival>, Disconnect> {
         either!(&mut self.0, link => link.receive())
     }
 
-    /// Whether there may be more to receive, which the kernel holds for as long as it takes.
-    pub fn has_backlog(&self) -> bool {
-        matches!(&self.0, Transport::Tcp(link) if link.has_backlog())
-    }
-
-    /// Lets a backlog grow to `bytes` before it holds the peer up.
-    pub fn make_room(&self, bytes: usize) {
-        if let Transport::Tcp(link) = &self.0 {
-            link.make_room(bytes);
-        }
-    }
-
-    /// Says where the payload of the header just received goes, and so how long it is.
+    /// Says where the payload of the header just received goes. The sink must have its length.
     pub fn place(&mut self, sink: Sink) {
         either!(&mut self.0, link => link.place(sink));
     }
@@ -162,20 +111,59 @@ impl Link {
         }
     }
 
-    /// Closes the link without sending what the kernel still holds.
-    pub fn abandon(self) {
-        if let Transport::Tcp(link) = self.0 {
-            link.abandon();
+    pub fn is_verbs(&self) -> bool {
+        matches!(self.0, Transport::Verbs(_))
+    }
+
+    /// The most headers that it gives out before their payloads.
+    pub fn lookahead(&self) -> usize {
+        if self.is_verbs() { crate::verbs::WINDOW } else { 1 }
+    }
+
+    /// Whether a payload can leave from the region, or land in it, with no copy by the owner.
+    pub fn reaches(&self, region: Region) -> bool {
+        match self.0 {
+            Transport::Tcp(_) => !region.is_on_gpu(),
+            Transport::Verbs(_) => region.remote_address().is_some(),
         }
     }
-}
 
-impl Sink {
-    fn len(&self) -> usize {
-        match self {
-            Self::Buffer(buffer, len) => buffer.len().min(*len),
-            Self::Region(region) => region.len(),
-            Self::Bytes(bytes) => bytes.len(),
+    /// Whether there may be more to receive, which the kernel holds for as long as it takes.
+    pub fn has_backlog(&self) -> bool {
+        matches!(&self.0, Transport::Tcp(link) if link.has_backlog())
+    }
+
+    /// Lets a backlog grow to `bytes` before it holds the peer up.
+    pub fn make_room(&mut self, bytes: usize) {
+        if let Transport::Tcp(link) = &mut self.0 {
+            link.make_room(bytes);
+        }
+    }
+
+    /// That of its TCP connection, which an RDMA link keeps for heartbeats.
+    pub fn handle(&self) -> LinkHandle {
+        match &self.0 {
+            Transport::Tcp(link) => link.handle(),
+            Transport::Verbs(link) => link.control.handle(),
+        }
+    }
+
+    /// Closes the link without sending what the kernel still holds.
+    pub fn abandon(self) {
+        if let Transport::Tcp(link) = &self.0 {
+            link.discard_on_close();
+        }
+    }
+
+    pub(crate) fn detached(mut link: TcpLink) -> Self {
+        link.detach();
+        Self(Transport::Tcp(Box::new(link)))
+    }
+
+    pub(crate) fn into_tcp(self) -> Option<TcpLink> {
+        match self.0 {
+            Transport::Tcp(link) => Some(*link),
+            Transport::Verbs(_) => None,
         }
     }
 }

@@ -1,267 +1,367 @@
-//! A link over TCP. System calls gather frames, and scatter a payload and the next header. Large
-//! payloads whose pool allows it leave by `sendfile`.
-#![allow(unsafe_code)]
+//! A link over TCP: sealed frames, which go on over a new socket where the old one stopped.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
-use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mio::event::Event;
-use mio::net::TcpStream;
-use mio::{Interest, Registry, Token};
+use mio::{Registry, Token};
 
-use super::{Arrival, HEADER_LEN, Header, Sink, Source};
-use crate::{Buffer, Region, socket};
+use super::envelope::{Envelope, Kind};
+use super::socket::SealedSocket;
+use super::{Arrival, HEADER_LEN, Header, Sequence};
+use crate::connection::{Break, LinkHandle, Slot};
+use crate::framing::Received;
+use crate::seal::{Cipher, Corrupt, Seal};
+use crate::{Disconnect, Sealer, Sink, Source, socket};
 
-/// Frames that one system call may carry.
-const BATCH: usize = 16;
+/// An acceptor that receives and has nothing to send acknowledges this often, since the dialer's
+/// ping may wait behind much data.
+const ACK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub struct Stream {
-    stream: TcpStream,
-    outgoing: VecDeque<(Header, Source)>,
-    /// Bytes of the first outgoing frame that are on their way.
-    sent: usize,
-    uses_sendfile: bool,
-    header: Header,
-    header_filled: usize,
-    /// The payload being received, and how much of it has come.
-    payload: Option<(Sink, usize)>,
-    readable: bool,
-    writable: bool,
-    peer_closed: bool,
-    send_error: Option<io::Error>,
+pub struct TcpLink {
+    /// None while the event loop finds another.
+    socket: Option<SealedSocket>,
+    sequence: Sequence<(Header, Source)>,
+    slot: Arc<Slot>,
+    sealer: Sealer,
+    /// Of the peer's payloads.
+    opener: Cipher,
+    is_dialer: bool,
+    /// Frames that have been wholly sent at least once, and those that `flush` has reported.
+    sent: u64,
+    reported: u64,
+    owes: Owed,
+    last_write: Instant,
+    /// The length and seal of the payload whose header has come.
+    incoming: Option<(usize, Seal)>,
+    /// The sink of a payload that is to come again. Its owner has had the header.
+    interrupted: Option<Sink>,
+    receive_room: Option<usize>,
+    end: Option<Disconnect>,
 }
 
-impl Stream {
-    pub fn new(
-        mut stream: TcpStream,
-        depth: usize,
-        registry: &Registry,
-        token: Token,
-    ) -> io::Result<Self> {
-        socket::avoid_bbr(&stream);
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self {
-            stream,
-            outgoing: VecDeque::with_capacity(depth),
+/// Frames of the link's own that wait for `flush`.
+#[derive(Debug, Default)]
+struct Owed {
+    key: bool,
+    ping: bool,
+    ack: bool,
+}
+
+/// Why receiving has stopped.
+enum Stop {
+    Socket(Break),
+    Connection(Disconnect),
+}
+
+impl TcpLink {
+    pub fn new(slot: Arc<Slot>, sealer: Sealer, is_dialer: bool) -> Self {
+        Self {
+            socket: None,
+            sequence: Sequence::default(),
+            slot,
+            sealer,
+            opener: Cipher::new(None),
+            is_dialer,
             sent: 0,
-            uses_sendfile: true,
-            header: [0; HEADER_LEN],
-            header_filled: 0,
-            payload: None,
-            readable: true,
-            writable: true,
-            peer_closed: false,
-            send_error: None,
-        })
+            reported: 0,
+            owes: Owed::default(),
+            last_write: Instant::now(),
+            incoming: None,
+            interrupted: None,
+            receive_room: None,
+            end: None,
+        }
+    }
+
+    pub fn register(
+        &mut self,
+        registry: &Arc<Registry>,
+        token: Token,
+        depth: usize,
+    ) -> io::Result<()> {
+        self.sequence.reserve(depth);
+        self.slot.set_owner(Some((registry, token)))
+    }
+
+    /// Takes it out of its event loop. The frames so far are no concern of the next owner's.
+    pub fn detach(&mut self) {
+        // With no owner there is nothing to register.
+        let _ = self.slot.set_owner(None);
+        self.reported = self.sequence.acknowledged() + self.sequence.unacknowledged() as u64;
+    }
+
+    pub fn handle(&self) -> LinkHandle {
+        LinkHandle(Arc::clone(&self.slot))
+    }
+
+    pub fn sealer(&self) -> &Sealer {
+        &self.sealer
+    }
+
+    pub fn use_sealer(&mut self, sealer: &Sealer) {
+        (self.sealer, self.owes.key) = (sealer.clone(), true);
     }
 
     pub fn notify(&mut self, event: &Event) {
-        self.peer_closed |= event.is_read_closed() || event.is_error();
-        self.readable |= event.is_readable() || self.peer_closed;
-        self.writable |= event.is_writable() || self.peer_closed;
-    }
-
-    pub fn expect_data(&mut self) {
-        self.readable = true;
+        self.take_news();
+        self.socket.iter_mut().for_each(|socket| socket.frames.notify(event));
     }
 
     pub fn send(&mut self, header: Header, payload: Source) {
-        self.outgoing.push_back((header, payload));
+        self.sequence.push((header, payload));
+    }
+
+    pub fn send_message(&mut self, message: Vec<u8>) {
+        self.send([0; HEADER_LEN], Source::Bytes(message));
+        self.flush();
+    }
+
+    /// Has the peer acknowledge all that has been queued so far.
+    pub fn ping(&mut self) {
+        self.owes.ping = true;
     }
 
     pub fn flush(&mut self) -> usize {
-        let queued = self.outgoing.len();
-        // With `sendfile` a payload leaves apart from its header, and in pieces that do not fill packets.
-        let corks = self.writable
-            && self.outgoing.front().is_some_and(|(_, payload)| self.file_range(payload).is_some());
-        if corks {
-            socket::cork(&self.stream, true);
+        self.take_news();
+        if let Err(cause) = self.write() {
+            self.close(Disconnect::local(cause));
         }
-        while self.writable && self.send_error.is_none() && !self.outgoing.is_empty() {
-            match self.send_some() {
-                Ok(()) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.writable = false,
-                Err(error) => {
-                    // Not every failure raises an event, and without one nobody would receive.
-                    let _ = self.stream.shutdown(std::net::Shutdown::Both);
-                    self.send_error = Some(error);
-                    self.readable = true;
-                    self.peer_closed = true;
-                }
-            }
-        }
-        if corks {
-            socket::cork(&self.stream, false);
-        }
-        queued - self.outgoing.len()
+        let newly_sent = self.sent.saturating_sub(self.reported);
+        self.reported += newly_sent;
+        newly_sent as usize
     }
 
-    pub fn receive(&mut self) -> io::Result<Option<Arrival>> {
+    pub fn receive(&mut self) -> Result<Option<Arrival>, Disconnect> {
+        self.take_news();
+        match self.read() {
+            Ok(arrival) => return Ok(arrival),
+            Err(Stop::Connection(cause)) => self.close(cause),
+            Err(Stop::Socket(cause)) => {
+                self.socket.iter().for_each(|it| self.slot.report(it.frames.socket(), cause));
+                self.drop_socket();
+            }
+        }
+        self.end.clone().map_or(Ok(None), Err)
+    }
+
+    /// For a link that carries only control messages.
+    pub fn receive_message(&mut self, limit: usize) -> Result<Option<Vec<u8>>, Disconnect> {
         loop {
-            if let Some((sink, _)) = self.payload.take_if(|(sink, filled)| *filled == sink.len()) {
-                return Ok(Some(Arrival::Payload(sink)));
-            }
-            if self.payload.is_none() && self.header_filled == HEADER_LEN {
-                self.header_filled = 0;
-                return Ok(Some(Arrival::Header(self.header)));
-            }
-            if !self.readable {
-                return self.send_error.take().map_or(Ok(None), Err);
-            }
-            match self.receive_some() {
-                Ok(()) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.readable = false,
-                Err(error) => return Err(self.send_error.take().unwrap_or(error)),
+            match self.receive()? {
+                Some(Arrival::Header(_, len)) if len > limit => {
+                    let what = format_args!("a message of {len} bytes, past the limit of {limit}");
+                    self.close(Disconnect::protocol(what));
+                }
+                Some(Arrival::Header(_, len)) => self.place(Sink::Bytes(vec![0; len])),
+                Some(Arrival::Payload(Sink::Bytes(message))) => return Ok(Some(message)),
+                Some(Arrival::Payload(_)) | None => return Ok(None),
             }
         }
-    }
-
-    pub fn make_room(&self, bytes: usize) {
-        socket::make_room(&self.stream, bytes);
-    }
-
-    /// Where the first `len` bytes of the buffer lie, if this link would use `sendfile` for them.
-    pub fn pages<'a>(
-        &self,
-        buffer: &'a Buffer,
-        len: usize,
-    ) -> Option<(BorrowedFd<'a>, Range<usize>)> {
-        let (file, start) = self.uses_sendfile.then(|| buffer.file_range(len))??;
-        Some((file, start..start + len))
-    }
-
-    pub fn has_backlog(&self) -> bool {
-        self.readable && !self.peer_closed
     }
 
     pub fn place(&mut self, sink: Sink) {
-        self.payload = Some((sink, 0));
+        match (&mut self.socket, self.incoming) {
+            (Some(socket), Some((len, _))) if len == sink.len() => socket.frames.place(sink),
+            (Some(_), Some(_)) => self.close(Disconnect::protocol("a payload of the wrong length")),
+            _ => self.interrupted = Some(sink),
+        }
     }
 
-    pub fn abandon(self) {
+    pub fn unacknowledged(&self) -> usize {
+        self.sequence.unacknowledged()
+    }
+
+    /// Whether a socket has taken all that was queued.
+    pub fn is_drained(&self) -> bool {
+        self.sequence.is_drained() && self.socket.as_ref().is_some_and(|it| it.frames.queued() == 0)
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.socket.as_ref().is_some_and(|socket| socket.frames.has_backlog())
+    }
+
+    pub fn make_room(&mut self, bytes: usize) {
+        self.receive_room = Some(bytes);
+        self.socket.iter().for_each(|socket| socket::make_room(socket.frames.socket(), bytes));
+    }
+
+    pub fn discard_on_close(&self) {
         // The worst outcome of a failure here is an orderly close.
-        let _ = socket::discard_on_close(&self.stream);
+        let _ = self.socket.as_ref().map(|socket| socket::discard_on_close(socket.frames.socket()));
     }
 
-    fn send_some(&mut self) -> io::Result<()> {
-        let done = self.sent.checked_sub(HEADER_LEN);
-        let file_range = done.and_then(|_| self.file_range(&self.outgoing.front()?.1));
-        match file_range.zip(done) {
-            Some(((file, range), done)) => {
-                match socket::send_pages(&self.stream, file, range.start + done..range.end) {
-                    Ok(0) => self.uses_sendfile = false,
-                    Ok(taken) => self.sent += taken,
-                    Err(error) if is_refusal(&error) => self.uses_sendfile = false,
-                    Err(error) => return Err(error),
-                }
-            }
-            None => self.copy_batch()?,
+    fn take_news(&mut self) {
+        let Some(news) = self.slot.take_news() else { return };
+        if let Some((stream, secrets)) = news.socket {
+            self.drop_socket();
+            self.socket = Some(SealedSocket::new(stream, secrets));
+            self.receive_room.into_iter().for_each(|bytes| self.make_room(bytes));
+            // An answer shows at once that the connection works again.
+            let resumes = self.sequence.acknowledged() + self.sequence.received() > 0;
+            self.owes = Owed { key: true, ping: self.is_dialer && resumes, ack: false };
+            self.sequence.rewind();
+            self.handle().wake();
         }
-        while let Some((_, payload)) = self.outgoing.front()
-            && let Some(rest) = self.sent.checked_sub(HEADER_LEN + payload.iovec().iov_len)
+        self.owes.ping |= news.ping;
+        if let Some(cause) = news.end {
+            self.socket = None;
+            self.end.get_or_insert(cause);
+        }
+    }
+
+    fn drop_socket(&mut self) {
+        let sink = self.socket.take().and_then(|socket| socket.frames.into_sink());
+        (self.interrupted, self.incoming) = (self.interrupted.take().or(sink), None);
+    }
+
+    /// Ends the connection from this side. The owner's next `receive` gives the cause.
+    fn close(&mut self, cause: Disconnect) {
+        self.say_goodbye();
+        self.socket = None;
+        self.end.get_or_insert(cause);
+        self.handle().wake();
+    }
+
+    fn say_goodbye(&mut self) {
+        // Without it the peer finds out by dialing again, or from its probe.
+        if let Some(socket) = self.socket.as_mut().filter(|_| self.sequence.is_drained())
+            && socket.queue_own(Kind::Close, [0; HEADER_LEN], self.sequence.received()).is_ok()
         {
-            self.sent = rest;
-            self.outgoing.pop_front();
+            socket.flush();
         }
-        Ok(())
     }
 
-    /// Sends the frames up to the first payload that leaves by `sendfile`.
-    fn copy_batch(&mut self) -> io::Result<()> {
-        let mut parts = [Region::EMPTY.iovec(); 2 * BATCH];
-        let (mut count, mut offered, mut skip) = (0, 0, self.sent);
-        for (header, payload) in self.outgoing.iter().take(BATCH) {
-            let sendfile_follows = self.file_range(payload).is_some();
-            for part in [Some(readable(header)), (!sendfile_follows).then(|| payload.iovec())]
-                .into_iter()
-                .flatten()
+    fn write(&mut self) -> io::Result<()> {
+        let Some(socket) = &mut self.socket else { return Ok(()) };
+        let received = self.sequence.received();
+        if std::mem::take(&mut self.owes.key) {
+            socket.queue_own(Kind::Key, self.sealer.secret(), received)?;
+        }
+        loop {
+            while socket.has_room()
+                && let Some((number, (header, payload))) = self.sequence.next_to_send()
             {
-                let rest = advance(part, skip);
-                skip = skip.saturating_sub(part.iov_len);
-                if rest.iov_len > 0 {
-                    parts[count] = rest;
-                    count += 1;
-                    offered += rest.iov_len;
+                socket.queue_data(number, *header, payload, received, &mut self.sealer)?;
+                self.owes.ack = false;
+            }
+            // They stay behind the data, so that a path which passes only small packets stays silent.
+            if self.sequence.is_drained() && socket.has_room() {
+                let (ping, ack) =
+                    (std::mem::take(&mut self.owes.ping), std::mem::take(&mut self.owes.ack));
+                if ping || ack {
+                    let kind = if ping { Kind::Ping } else { Kind::Ack };
+                    socket.queue_own(kind, [0; HEADER_LEN], received)?;
                 }
             }
-            if sendfile_follows {
-                break;
+            if socket.frames.queued() == 0 {
+                return Ok(());
+            }
+            self.sent = self.sent.max(socket.flush());
+            self.slot.note_sent();
+            self.last_write = Instant::now();
+            if socket.frames.queued() > 0 {
+                return Ok(());
             }
         }
-        // SAFETY: the queue keeps headers and buffers alive, and a region's lender keeps it mapped.
-        let taken = unsafe { socket::send_parts(&self.stream, &parts[..count]) }?;
-        // A short write means a full socket, which saves the call that would only say so.
-        self.writable = taken == offered;
-        self.sent += taken;
-        Ok(())
     }
 
-    fn file_range<'a>(&self, payload: &'a Source) -> Option<(BorrowedFd<'a>, Range<usize>)> {
-        let Source::Buffer(buffer, _) = payload else { return None };
-        self.pages(buffer, payload.iovec().iov_len)
-    }
-
-    /// Reads the rest of the payload and the header behind it in one call.
-    fn receive_some(&mut self) -> io::Result<()> {
-        let payload = match &mut self.payload {
-            Some((sink, filled)) => advance(sink.iovec(), *filled),
-            None => Region::EMPTY.iovec(),
-        };
-        let header = advance(writable(&mut self.header), self.header_filled);
-        // SAFETY: the link owns the header and the sink, or was lent the sink's region to write.
-        let count = unsafe { socket::receive_parts(&self.stream, &[payload, header]) }?;
-        if count == 0 {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "connection closed"));
+    fn read(&mut self) -> Result<Option<Arrival>, Stop> {
+        self.end.clone().map_or(Ok(()), |cause| Err(Stop::Connection(cause)))?;
+        while let Some(socket) = &mut self.socket {
+            match socket.frames.receive()? {
+                None => break,
+                Some(Received::Header(bytes)) => {
+                    let envelope = socket
+                        .open(bytes)?
+                        .ok_or_else(|| violation("a frame of an unknown kind"))?;
+                    if let Some(header) = self.take_envelope(envelope)? {
+                        return Ok(Some(header));
+                    }
+                }
+                Some(Received::Payload(sink)) => return self.take_payload(sink).map(Some),
+            }
         }
-        // A short read drained the socket, but no further event would announce a close seen before.
-        self.readable = self.peer_closed || count == payload.iov_len + header.iov_len;
-        if let Some((_, filled)) = &mut self.payload {
-            *filled += count.min(payload.iov_len);
+        self.end.clone().map_or(Ok(None), |cause| Err(Stop::Connection(cause)))
+    }
+
+    fn take_envelope(&mut self, envelope: Envelope) -> Result<Option<Arrival>, Stop> {
+        let Envelope { kind, header, received, payload_len, seal } = envelope;
+        let goes_on = self.sequence.acknowledge(received);
+        if goes_on.map_err(|_| violation("a wrong count of frames"))? {
+            self.handle().wake();
         }
-        self.header_filled += count.saturating_sub(payload.iov_len);
-        Ok(())
+        match kind {
+            Kind::Data => {
+                self.incoming = Some((payload_len as usize, seal));
+                let Some(sink) = self.interrupted.take() else {
+                    return Ok(Some(Arrival::Header(header, payload_len as usize)));
+                };
+                self.place(sink);
+            }
+            Kind::Key => self.opener = Cipher::new(self.sealer.encrypts().then_some(header)),
+            Kind::Ping => {
+                self.slot.note_heard();
+                self.owe_ack();
+            }
+            Kind::Ack => self.slot.note_heard(),
+            Kind::Close => {
+                self.socket = None;
+                return Err(Stop::Connection(Disconnect::Closed));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take_payload(&mut self, mut sink: Sink) -> Result<Arrival, Stop> {
+        if let Some((1.., seal)) = self.incoming.take() {
+            let opened = sink.write(|bytes| self.opener.open(seal, bytes));
+            if opened.map_err(|cause| Stop::Connection(Disconnect::local(cause)))?.is_err() {
+                self.interrupted = Some(sink);
+                return Err(Corrupt.into());
+            }
+        }
+        self.sequence.note_received();
+        self.slot.note_heard();
+        if !self.is_dialer && self.last_write.elapsed() >= ACK_INTERVAL {
+            self.owe_ack();
+        }
+        Ok(Arrival::Payload(sink))
+    }
+
+    /// Only `flush` writes, so that its count never lags. The event makes the owner call it.
+    fn owe_ack(&mut self) {
+        if !std::mem::replace(&mut self.owes.ack, true) {
+            self.handle().wake();
+        }
     }
 }
 
-impl Source {
-    fn iovec(&self) -> libc::iovec {
-        match self {
-            Self::Buffer(buffer, len) => readable(&buffer[..buffer.len().min(*len)]),
-            Self::Region(region) => region.iovec(),
-            Self::Bytes(bytes) => readable(bytes),
-        }
+impl Drop for TcpLink {
+    fn drop(&mut self) {
+        self.say_goodbye();
+        self.slot.close();
     }
 }
 
-impl Sink {
-    fn iovec(&mut self) -> libc::iovec {
-        let len = self.len();
-        match self {
-            Self::Buffer(buffer, _) => writable(&mut buffer[..len]),
-            Self::Region(region) => region.iovec(),
-            Self::Bytes(bytes) => writable(bytes),
-        }
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Socket(if error.kind() == io::ErrorKind::UnexpectedEof {
+            Break::Eof
+        } else {
+            Break::Reset
+        })
     }
 }
 
-/// Whether the system refuses `sendfile`, as in some sandboxes. The socket itself is sound then.
-fn is_refusal(error: &io::Error) -> bool {
-    use libc::{EACCES, EINVAL, ENOMEM, ENOSYS, EOPNOTSUPP, EPERM};
-    matches!(error.raw_os_error(), Some(EACCES | EINVAL | ENOMEM | ENOSYS | EOPNOTSUPP | EPERM))
+impl From<Corrupt> for Stop {
+    fn from(Corrupt: Corrupt) -> Self {
+        Self::Socket(Break::Corrupt)
+    }
 }
 
-fn readable(bytes: &[u8]) -> libc::iovec {
-    libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() }
-}
-
-fn writable(bytes: &mut [u8]) -> libc::iovec {
-    libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() }
-}
-
-fn advance(part: libc::iovec, count: usize) -> libc::iovec {
-    let count = count.min(part.iov_len);
-    libc::iovec { iov_base: part.iov_base.wrapping_byte_add(count), iov_len: part.iov_len - count }
+fn violation(what: &str) -> Stop {
+    Stop::Connection(Disconnect::protocol(what))
 }

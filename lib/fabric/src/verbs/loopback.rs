@@ -14,7 +14,7 @@ pub struct Loopback {
     pair: QueuePair,
     completions: CompletionQueue,
     max_message: usize,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Loopback {
@@ -23,8 +23,8 @@ impl Loopback {
         let mut pair =
             QueuePair::new(domain, &completions, (1, 1), true, port.options.class(None))?;
         pair.connect(&pair.endpoint())?;
-        let (max_message, patience) = (port.max_message.max(1), port.options.patience());
-        Ok(Self { pair, completions, max_message, patience })
+        let (max_message, timeout) = (port.max_message.max(1), port.options.stall_timeout());
+        Ok(Self { pair, completions, max_message, timeout })
     }
 
     /// Blocks until `to` holds `from`. It reads, because only a READ's completion says that the data
@@ -48,7 +48,7 @@ impl Loopback {
             match self.completions.poll(&mut room)? {
                 [completion] => return self.pair.check(completion),
                 _ if waited < SPIN => std::hint::spin_loop(),
-                _ if waited < self.patience => std::thread::sleep(SPIN / 10),
+                _ if waited < self.timeout => std::thread::sleep(SPIN / 10),
                 _ => return Err(self.pair.unreachable(&"it does not answer itself")),
             }
         }

@@ -1,7 +1,7 @@
 //! RDMA over InfiniBand and RoCE. libibverbs is loaded at run time, and only if a port is opened.
 //!
 //! A [`Port`] has [`Domain`]s, which hold [`Registration`]s and [`QueuePair`]s. Links and channels
-//! get their queue pairs from an [`Upgrade`] of a TCP connection.
+//! get their queue pairs from an upgrade, which they negotiate over TCP.
 
 mod address;
 mod connection;
@@ -26,5 +26,6 @@ pub(crate) use pipe::{ControlMessage, WINDOW};
 pub use port::Port;
 pub use queue::{CompletionQueue, QueuePair};
 pub use rails::{Match, Position, Rail, Rails};
-pub use upgrade::{Carrier, Established, Side, Terms, Upgrade};
+pub use upgrade::{Side, Terms};
+pub(crate) use upgrade::{Signaling, negotiate};
 pub use work::{Action, Completion, RemoteAddress, Work};

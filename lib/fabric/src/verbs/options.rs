@@ -60,7 +60,7 @@ impl Options {
 
     /// When to give up on a device that retries for ever, as Soft-RoCE does with a count of 7:
     /// well after real hardware would have.
-    pub fn patience(&self) -> Duration {
+    pub fn stall_timeout(&self) -> Duration {
         let power = if self.timeout == 0 { 31 } else { self.timeout.min(31) };
         let tries = u64::from(self.retry_count) + 1;
         Duration::from_nanos((2 * 4096 * tries) << power).max(Duration::from_secs(60))

@@ -20,7 +20,7 @@ pub const WINDOW: usize = 32;
 /// So a receive is always posted for whatever the peer may send.
 const RECEIVES: u64 = 3 * WINDOW as u64;
 
-pub type ControlMessage = [u8; 40];
+pub type ControlMessage = [u8; 48];
 /// An address, a key and a length. Its length tells it from a control message.
 type Offer = [u8; 16];
 const SLOT: usize = 64;

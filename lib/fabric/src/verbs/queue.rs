@@ -10,6 +10,8 @@ use crate::{Region, random};
 
 /// `IBV_WC_RETRY_EXC_ERR`.
 const RETRIES_EXCEEDED: u32 = 12;
+/// On RoCE the kernel waits a second for the peer's MAC address, so one lost ARP packet fails a try.
+const CONNECT_ATTEMPTS: usize = 6;
 
 #[derive(Clone, Debug)]
 pub struct CompletionQueue(Arc<driver::Completions>);
@@ -84,14 +86,21 @@ impl QueuePair {
         self.endpoint
     }
 
-    /// Makes the pair ready to send. It can block for a second while RoCE looks for the peer.
+    /// Makes the pair ready to send. It can block for seconds while RoCE looks for the peer.
     pub fn connect(&mut self, peer: &Endpoint) -> io::Result<()> {
         let unreachable = |how: &dyn std::fmt::Display| self.port.unreachable(&peer.address, how);
         let route = self.endpoint.address.route_to(&peer.address);
         let route = route.ok_or_else(|| unreachable(&"InfiniBand and RoCE do not mix"))?;
         let (ours, options) = (&self.endpoint, &self.port.options);
         let path = Path { ours, peer, route, gid_index: self.gid_index, options };
-        self.queues.connect(self.port.hardware.port, &path).map_err(|cause| unreachable(&cause))?;
+        let mut attempts =
+            std::iter::repeat_with(|| self.queues.connect(self.port.hardware.port, &path));
+        let is_final = |outcome: &io::Result<()>| {
+            !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut)
+        };
+        let outcome = attempts.by_ref().take(CONNECT_ATTEMPTS).find(is_final);
+        let timed_out = || Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));
+        outcome.unwrap_or_else(timed_out).map_err(|cause| unreachable(&cause))?;
         self.peer = Some(peer.address);
         Ok(())
     }

@@ -161,7 +161,7 @@ pub fn carriers(ends: &[End; 2], patience: Duration) -> [Carrier; 2] {
     let [End(Some(ours)), End(Some(theirs))] = ends.clone() else {
         return [near, far].map(|stream| Carrier::Tcp(stream, None));
     };
-    let sides = [(near, Side::Dialling(Class::default()), ours), (far, Side::Accepting, theirs)];
+    let sides = [(near, Side::Dialing(Class::default()), ours), (far, Side::Accepting, theirs)];
     let upgrades = sides.map(|(stream, side, domain)| {
         let (sender, outcome) = mpsc::channel();
         let finish = move |end| sender.send(end).unwrap();

@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_ulong};
 use std::sync::{PoisonError, RwLock};
 
-use crate::tables::{LOG_INFO, LOG_WARN, Logger};
+use crate::tables::{LOG_INFO, LOG_TRACE, LOG_WARN, Logger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Warn,
     Info,
+    Trace,
 }
 
 static SINK: RwLock<fn(Level, &str)> = RwLock::new(print);
@@ -19,7 +20,7 @@ thread_local! {
 }
 
 /// Sends the lines of all plugins to `sink`. Until then warnings go to stderr, and so does the rest
-/// under `NCCL_DEBUG=INFO`.
+/// as far as `NCCL_DEBUG` asks.
 pub fn set_log_sink(sink: fn(Level, &str)) {
     *SINK.write().unwrap_or_else(PoisonError::into_inner) = sink;
 }
@@ -29,11 +30,12 @@ pub(super) fn take_warning() -> Option<String> {
 }
 
 fn print(level: Level, line: &str) {
-    let verbose = || std::env::var("NCCL_DEBUG").is_ok_and(|v| v.eq_ignore_ascii_case("info"));
+    let is = |asked| std::env::var("NCCL_DEBUG").is_ok_and(|set| set.eq_ignore_ascii_case(asked));
     match level {
         Level::Warn => eprintln!("NCCL WARN {line}"),
-        Level::Info if verbose() => eprintln!("NCCL INFO {line}"),
-        Level::Info => {}
+        Level::Info if is("info") || is("trace") => eprintln!("NCCL INFO {line}"),
+        Level::Trace if is("trace") => eprintln!("NCCL TRACE {line}"),
+        Level::Info | Level::Trace => {}
     }
 }
 
@@ -79,6 +81,7 @@ fn deliver(level: c_int, line: &CStr) {
             let _ = WARNING.try_with(|warning| warning.set(Some(line.into_owned())));
         }
         LOG_INFO => sink(Level::Info, &line),
+        LOG_TRACE => sink(Level::Trace, &line),
         _ => {}
     }
 }

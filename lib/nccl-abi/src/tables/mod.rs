@@ -81,6 +81,7 @@ pub type Logger = unsafe extern "C" fn(c_int, c_ulong, *const c_char, c_int, *co
 
 pub const LOG_WARN: c_int = 2;
 pub const LOG_INFO: c_int = 3;
+pub const LOG_TRACE: c_int = 5;
 pub const SUBSYSTEM_INIT: c_ulong = 0x1;
 pub const SUBSYSTEM_NET: c_ulong = 0x10;
 pub const SUBSYSTEM_ALL: c_ulong = !0;

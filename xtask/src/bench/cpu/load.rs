@@ -60,7 +60,8 @@ impl Load {
             self.servers.iter().map(|&(address, _)| ServerName::Address(address)).collect();
         let given = Settings::from_lookup(&|name| std::env::var(name).ok())?;
         let settings = Settings { servers, worker_shards: WorkerShards::Off, ..given };
-        let listen = |_| Rendezvous::listen([127, 0, 0, 1].into(), Some(self.link_rate));
+        let listen =
+            |_| Rendezvous::listen([127, 0, 0, 1].into(), Some(self.link_rate), &settings.access);
         let meetings = (0..self.ranks).map(listen).collect::<Result<Vec<_>, _>>()?;
         let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
         let data_type = if self.bf16 { DataType::Bf16 } else { DataType::F32 };

@@ -5,6 +5,7 @@ mod echo;
 mod load;
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ use crate::report::Verdict;
 
 const GIGABIT: u64 = 1_000_000_000;
 const RUNS: usize = 5;
-const PATIENCE: Duration = Duration::from_secs(120);
+const RUN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The processes that `bench` starts from the release build of xtask.
 #[derive(clap::Subcommand)]
@@ -39,6 +40,8 @@ struct Setup {
     servers: usize,
     threads: usize,
     link_rate: u64,
+    /// In place of what `--env` or the default says.
+    encrypt: Option<&'static str>,
 }
 
 /// The medians, and the servers' largest peak of resident memory.
@@ -59,6 +62,7 @@ const BUSY_SERVER: Setup = Setup {
     servers: 1,
     threads: 1,
     link_rate: 100 * GIGABIT,
+    encrypt: None,
 };
 
 pub fn help(helper: &Helper) -> Result<()> {
@@ -72,12 +76,26 @@ pub fn help(helper: &Helper) -> Result<()> {
 }
 
 pub(super) fn cost(session: &Session) -> Result<()> {
-    for (name, bf16) in [("cost f32", false), ("cost bf16", true)] {
-        let [outcome] = measure(session, name, [Setup { bf16, ..BUSY_SERVER }])?;
-        let [ours, echo] = [outcome.ours, outcome.echo].map(|each| each.server_seconds_per_gb);
-        let summary =
-            format!("{ours:.3} CPU s/GB, echo {echo:.3}: {:.2} x, target at most 1.2", ours / echo);
-        session.report.add(name, Verdict::target(ours <= 1.2 * echo), summary, json!(outcome));
+    for (data_type, bf16) in [("f32", false), ("bf16", true)] {
+        let setups =
+            ["on", "off"].map(|switch| Setup { bf16, encrypt: Some(switch), ..BUSY_SERVER });
+        let outcomes = measure(session, &format!("cost {data_type}"), setups)?;
+        for (outcome, (mode, target)) in
+            outcomes.iter().zip([("encrypted", 1.5), ("in clear", 1.2)])
+        {
+            let [ours, echo] = [outcome.ours, outcome.echo].map(|each| each.server_seconds_per_gb);
+            let summary = format!(
+                "{ours:.3} CPU s/GB, echo {echo:.3}: {:.2} x, target at most {target}",
+                ours / echo
+            );
+            let verdict = Verdict::target(ours <= target * echo);
+            session.report.add(
+                &format!("cost {data_type} {mode}"),
+                verdict,
+                summary,
+                json!(outcome),
+            );
+        }
     }
     Ok(())
 }
@@ -200,21 +218,23 @@ fn run(
     setup: Setup,
     echo: Option<echo::Shape>,
 ) -> Result<(Figures, u64)> {
-    let Setup { ranks, bytes, bf16, in_flight, servers, threads, link_rate } = setup;
+    let Setup { ranks, bytes, bf16, in_flight, servers, threads, link_rate, encrypt } = setup;
     let (folder, artefacts) =
         (session.rig.log_folder(&name.replace(' ', "-"))?, &session.rig.artefacts);
-    let helper = || {
-        let mut command = Command::new(artefacts.folder.join("xtask"));
-        command.arg("helper").envs(session.rig.options.env.iter().cloned());
+    let program = |path: PathBuf, first: &str| {
+        let mut command = Command::new(path);
+        command.arg(first).envs(session.rig.options.env.iter().cloned());
+        command.envs(encrypt.map(|switch| ("SUMCAST_ENCRYPT", switch)));
         command
     };
+    let helper = || program(artefacts.folder.join("xtask"), "helper");
     let start = |index| {
         let mut command = helper();
         if let Some(shape) = echo {
             command.args(["echo", &threads.to_string(), &shape.slice_bytes.to_string()]);
         } else {
-            command = Command::new(artefacts.server());
-            command.args(["serve", "--listen=127.0.0.1:0", "--transport=tcp", "--no-auth"]);
+            command = program(artefacts.server(), "serve");
+            command.args(["--listen=127.0.0.1:0", "--transport=tcp", "--no-auth"]);
             command.args([format!("--threads={threads}"), format!("--link-rate={link_rate}")]);
         }
         let mut process =
@@ -236,7 +256,7 @@ fn run(
         folder.join("load.log"),
         Some(&answer),
     )?;
-    ranks.wait_for("the ranks reported", Instant::now() + PATIENCE, |_| {
+    ranks.wait_for("the ranks reported", Instant::now() + RUN_TIMEOUT, |_| {
         Ok(fs::read_to_string(&answer)?.ends_with('\n'))
     })?;
     let peaks =

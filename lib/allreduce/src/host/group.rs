@@ -1,0 +1,98 @@
+//! What a host keeps of one group, and reports about it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sumcast_fabric::message::Text;
+
+use super::meter::{Meter, Reading};
+use super::rdma::{PortChoice, RegisteredMemory, Upgrades};
+use super::threads::ShardId;
+use crate::machine::Allocation;
+use crate::status::{GroupStatus, RankStatus, group_id};
+use crate::wire::session::GroupKey;
+
+/// A busy shard always lacks somebody's slice for a moment. That is not waiting.
+const NOTICEABLE_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Group {
+    pub admitted: Duration,
+    /// By rank.
+    pub sessions: Vec<RankSession>,
+    pub shards: Shards,
+    /// Bytes each way under earlier plans.
+    pub earlier_bytes: u64,
+}
+
+/// Those of the current plan.
+#[derive(Debug)]
+pub struct Shards {
+    pub allocation: Allocation,
+    pub ids: Vec<ShardId>,
+    /// One for each shard.
+    pub memory: Vec<Arc<RegisteredMemory>>,
+    /// Made for the first RDMA link.
+    pub upgrades: Option<Upgrades>,
+    pub meter: Meter,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RankSession {
+    pub host_name: Text,
+    /// None while the rank is not connected.
+    pub address: Option<SocketAddr>,
+    /// None until it has joined.
+    pub ports: Option<PortChoice>,
+}
+
+impl Group {
+    pub fn new(admitted: Duration, shards: Shards) -> Self {
+        let sessions = vec![RankSession::default(); shards.allocation.spec.ranks];
+        Self { admitted, sessions, shards, earlier_bytes: 0 }
+    }
+
+    pub fn is_on_server(&self) -> bool {
+        self.shards.allocation.spec.worker.is_none()
+    }
+
+    pub fn status(&self, key: &GroupKey, reading: &Reading) -> GroupStatus {
+        let Shards { allocation: Allocation { epoch, shape, memory, .. }, meter, .. } =
+            &self.shards;
+        let age = reading.at.saturating_sub(self.admitted);
+        let absent = (0..).zip(&self.sessions).filter(|(_, session)| session.ports.is_none());
+        let absent: Vec<_> = absent.map(|(rank, _)| rank).collect();
+        let waiting =
+            reading.waiting.clone().map(|(since, ranks)| (reading.at.saturating_sub(since), ranks));
+        let (waiting_time, waiting_for) = match waiting {
+            _ if !absent.is_empty() => (age, absent),
+            Some((time, ranks)) if time >= NOTICEABLE_WAIT => (time, ranks),
+            _ => (Duration::ZERO, Vec::new()),
+        };
+        let ranks = (0..).zip(&self.sessions).zip(meter.lags(reading)).zip(&reading.arrivals);
+        let ranks = ranks.map(|(((rank, session), lag), arrivals)| RankStatus {
+            rank,
+            rdma: reading.over_rdma[rank as usize],
+            host: session.host_name.to_string(),
+            address: session.address,
+            lag,
+            held_up: arrivals.held_up,
+        });
+        GroupStatus {
+            id: group_id(key),
+            epoch: *epoch,
+            shards: shape.shards,
+            memory: *memory,
+            age,
+            bytes_received: self.earlier_bytes + reading.bytes,
+            bytes_sent: self.earlier_bytes + reading.bytes,
+            receive_rate: meter.rate(reading),
+            send_rate: meter.rate(reading),
+            waiting_for,
+            waiting_time,
+            straggler: meter.straggler(),
+            ranks: ranks.collect(),
+        }
+    }
+}

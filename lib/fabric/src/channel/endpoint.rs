@@ -1,0 +1,134 @@
+//! One interface of one process, as the net table uses it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::Direction;
+use super::control::{Control, Route, Shared};
+use super::free_list::FreeList;
+use super::path::{Buffers, Path};
+use crate::connection::{Dial, EventLoop, Listener, REFUSAL_GRACE};
+use crate::sync::{Thread, lock, wake};
+use crate::{Access, Handle, random, socket};
+
+/// A caller sends only its greeting.
+const MESSAGE_LIMIT: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// With port 0.
+    pub address: SocketAddr,
+    pub access: Access,
+    pub peer_timeout: Duration,
+    /// The most that one path may use, up to [`super::MAX_STREAMS`].
+    pub max_streams: usize,
+    pub max_threads: usize,
+}
+
+/// It has a listening socket and threads only while a listener, a dialer or a channel needs them.
+#[derive(Debug)]
+pub struct Endpoint {
+    config: Config,
+    running: Mutex<Weak<Running>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Running {
+    pub shared: Arc<Shared>,
+    /// With listener 0.
+    pub handle: Handle,
+    config: Config,
+    /// By the peer's handle, with listener 0.
+    outgoing: Mutex<BTreeMap<Handle, Weak<Outgoing>>>,
+    _control: Thread,
+}
+
+/// Keeps a path open. Dropping it waits until the peer has all that was sent.
+#[derive(Debug)]
+pub(super) struct Outgoing {
+    pub route: Arc<Route>,
+    _endpoint: Arc<Running>,
+}
+
+impl Endpoint {
+    pub fn new(config: Config) -> Self {
+        Self { config, running: Mutex::default() }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(super) fn start(&self) -> io::Result<Arc<Running>> {
+        let mut running = lock(&self.running);
+        if let Some(running) = running.upgrade() {
+            return Ok(running);
+        }
+        let started = Arc::new(Running::start(self.config.clone())?);
+        *running = Arc::downgrade(&started);
+        Ok(started)
+    }
+}
+
+impl Running {
+    fn start(config: Config) -> io::Result<Self> {
+        let socket = socket::listen(config.address)?;
+        let handle = Handle { address: socket.local_addr()?, secret: random()?, listener: 0 };
+        let credentials = config.access.for_handle(&handle.secret);
+        let listener = Listener { socket, credentials, message_limit: MESSAGE_LIMIT };
+        let (event_loop, waker) = EventLoop::new(Some(listener))?;
+        let buffers =
+            Arc::new(Buffers { sending: FreeList::new(true), receiving: FreeList::new(false) });
+        let (backlogs, is_stopping, new_paths) = Default::default();
+        let shared = Arc::new(Shared { backlogs, buffers, is_stopping, waker, new_paths });
+        let control = Control::new(event_loop, Arc::clone(&shared), config.max_threads);
+        let thread = Thread::spawn("sumcast-paths", move || control.run())?;
+        Ok(Self { shared, handle, config, outgoing: Mutex::default(), _control: thread })
+    }
+
+    /// The path to the endpoint behind a handle, which is dialed unless it is open already.
+    pub fn path_to(self: &Arc<Self>, handle: &Handle) -> io::Result<Arc<Outgoing>> {
+        let key = Handle { listener: 0, ..*handle };
+        let known = lock(&self.outgoing).get(&key).and_then(Weak::upgrade);
+        if let Some(known) = known.filter(|known| !known.route.path.has_failed()) {
+            return Ok(known);
+        }
+        let Config { ref access, peer_timeout, max_streams, .. } = self.config;
+        let dial = Dial {
+            address: handle.address,
+            credentials: access.for_handle(&handle.secret),
+            timeout: peer_timeout,
+            peer_timeout,
+            refusal_grace: REFUSAL_GRACE,
+        };
+        let path = Path::new(handle.address, Direction::Send, &self.shared.buffers, max_streams);
+        let id = u64::from_le_bytes(random()?);
+        let route =
+            Arc::new(Route { path: Arc::new(path), id, dial, first_stream: Default::default() });
+        lock(&self.shared.new_paths).push(Arc::clone(&route));
+        wake(&self.shared.waker);
+
+        let outgoing = Arc::new(Outgoing { route, _endpoint: Arc::clone(self) });
+        let mut paths = lock(&self.outgoing);
+        paths.retain(|_, path| path.strong_count() > 0);
+        paths.insert(key, Arc::downgrade(&outgoing));
+        Ok(outgoing)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shared.is_stopping.store(true, Ordering::Release);
+        wake(&self.shared.waker);
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.route.path.close();
+    }
+}

@@ -1,0 +1,250 @@
+//! All the channels from one endpoint to another, and the streams that they share.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use super::Direction;
+use super::frame::{Frame, Piece};
+use super::free_list::FreeList;
+use super::pacer::Pacer;
+use super::scheduler::Scheduler;
+use super::state::{ChannelState, Failure};
+use crate::connection::LinkHandle;
+use crate::sync::lock;
+use crate::{Buffer, Disconnect, Header, PathEstimate, Region};
+
+#[derive(Debug)]
+pub struct Path {
+    pub peer: SocketAddr,
+    pub direction: Direction,
+    pub clock: Instant,
+    pub buffers: Arc<Buffers>,
+    /// Set once no stream is to send any more.
+    pub is_closing: AtomicBool,
+    failure: OnceLock<Disconnect>,
+    state: Mutex<PathState>,
+    stream_ended: Condvar,
+}
+
+#[derive(Debug)]
+pub struct Buffers {
+    pub sending: FreeList<Arc<Buffer>>,
+    pub receiving: FreeList<Buffer>,
+}
+
+/// Never locked across a copy or a transfer.
+#[derive(Debug)]
+pub struct PathState {
+    pub scheduler: Scheduler<Arc<ChannelState>>,
+    pub pacer: Pacer,
+    /// Frames other than pieces, for the first stream.
+    pub outbox: VecDeque<(Header, Vec<u8>)>,
+    /// How many streams have been dialed.
+    dialed: usize,
+    channels: HashMap<u64, Arc<ChannelState>>,
+    last_channel: u64,
+    /// By number. Each with whether it waits for a piece.
+    streams: Vec<Option<(LinkHandle, bool)>>,
+}
+
+impl Path {
+    pub fn new(
+        peer: SocketAddr,
+        direction: Direction,
+        buffers: &Arc<Buffers>,
+        max_streams: usize,
+    ) -> Self {
+        let state = PathState {
+            scheduler: Scheduler::new(),
+            pacer: Pacer::new(max_streams),
+            outbox: VecDeque::with_capacity(super::MAX_REQUESTS),
+            dialed: 0,
+            channels: HashMap::new(),
+            last_channel: 0,
+            streams: Vec::new(),
+        };
+        Self {
+            peer,
+            direction,
+            clock: Instant::now(),
+            buffers: Arc::clone(buffers),
+            is_closing: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            state: Mutex::new(state),
+            stream_ended: Condvar::new(),
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, PathState> {
+        lock(&self.state)
+    }
+
+    /// The sender numbers channels, so only the receiver gives an `id`.
+    pub fn open_channel(&self, id: Option<u64>) -> Arc<ChannelState> {
+        let mut state = self.lock();
+        state.last_channel += 1;
+        let channel = Arc::new(ChannelState::new(id.unwrap_or(state.last_channel), self.direction));
+        state.channels.insert(channel.id, Arc::clone(&channel));
+        if self.direction == Direction::Send {
+            state.scheduler.open(channel.id, Arc::clone(&channel));
+        }
+        self.failure.get().inspect(|&cause| channel.fail(Failure::Lost(cause.clone())));
+        channel
+    }
+
+    pub fn channel(&self, id: u64) -> Option<Arc<ChannelState>> {
+        self.lock().channels.get(&id).cloned()
+    }
+
+    /// The channel must have been cancelled.
+    pub fn close_channel(&self, channel: &ChannelState, messages: u64) {
+        let mut state = self.lock();
+        state.scheduler.close(channel.id);
+        if state.channels.remove(&channel.id).is_some() {
+            drop(state);
+            self.send(channel.id, Frame::Close { messages }, Vec::new());
+        }
+        lock(&channel.inbox).drain().for_each(|buffer| self.buffers.receiving.give(buffer));
+    }
+
+    /// Queues a frame for the first stream.
+    pub fn send(&self, channel: u64, frame: Frame, payload: Vec<u8>) {
+        let mut state = self.lock();
+        state.outbox.push_back((frame.encode(channel), payload));
+        let first = state.streams.first().cloned().flatten();
+        drop(state);
+        first.inspect(|(stream, _)| stream.wake());
+    }
+
+    /// Changes the scheduler or the pacer, and wakes a stream if that gives it a piece to send.
+    pub fn update<T>(&self, change: impl FnOnce(&mut PathState) -> T) -> T {
+        let mut state = self.lock();
+        let outcome = change(&mut state);
+        let idle = state.take_idle_stream();
+        drop(state);
+        idle.inspect(LinkHandle::wake);
+        outcome
+    }
+
+    /// Copies each of the channel's pieces whose receive is posted.
+    pub fn deliver(&self, channel: &ChannelState) {
+        loop {
+            let mut inbox = lock(&channel.inbox);
+            let Some((piece, buffer, region)) = inbox.next() else { return };
+            let credit = inbox.take_credit();
+            drop(inbox);
+            credit.inspect(|&pieces| self.send(channel.id, Frame::Credit(pieces), Vec::new()));
+            let copied = region.map_err(Failure::from).and_then(|region| {
+                let part = region.slice(piece.offset(), piece.len());
+                let copy = || part.write(|to| to.copy_from_slice(&buffer[..to.len()]));
+                channel.copy(piece, copy).map_err(|cause| Failure::Lost(Disconnect::local(cause)))
+            });
+            self.buffers.receiving.give(buffer);
+            copied.err().into_iter().for_each(|failure| channel.fail(failure));
+        }
+    }
+
+    pub fn needs_stream(&self) -> bool {
+        let state = self.lock();
+        state.dialed < state.pacer.streams()
+    }
+
+    /// The number of a stream that is to be dialed.
+    pub fn take_needed_stream(&self) -> Option<usize> {
+        let mut state = self.lock();
+        let number = Some(state.dialed).filter(|&dialed| dialed < state.pacer.streams())?;
+        state.dialed += 1;
+        Some(number)
+    }
+
+    /// Returns false if the path has no use for the stream.
+    pub fn add_stream(&self, number: usize, stream: LinkHandle) -> bool {
+        let mut state = self.lock();
+        let len = state.streams.len().max(number + 1);
+        state.streams.resize(len, None);
+        let is_wanted = state.streams[number].is_none() && !self.is_closing.load(Ordering::Acquire);
+        is_wanted.then(|| state.streams[number] = Some((stream, false))).is_some()
+    }
+
+    /// A receiver's other streams may still hold the last pieces, so its channels fail after them.
+    pub fn remove_stream(&self, number: usize, cause: Disconnect) {
+        let mut state = self.lock();
+        state.streams.get_mut(number).map(Option::take);
+        let is_last = state.streams.iter().all(Option::is_none);
+        drop(state);
+        if is_last || self.direction == Direction::Send {
+            self.fail(cause);
+        }
+        self.stream_ended.notify_all();
+    }
+
+    pub fn fail(&self, cause: Disconnect) {
+        let cause = self.failure.get_or_init(|| cause);
+        self.is_closing.store(true, Ordering::Release);
+        let state = self.lock();
+        state.channels.values().for_each(|channel| channel.fail(Failure::Lost(cause.clone())));
+        state.streams.iter().flatten().for_each(|(stream, _)| stream.abort());
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// Returns once the peer has every piece that was sent, or is gone.
+    pub fn close(&self) {
+        self.is_closing.store(true, Ordering::Release);
+        let state = self.lock();
+        state.streams.iter().flatten().for_each(|(stream, _)| stream.wake());
+        let has_streams = |state: &mut PathState| state.streams.iter().any(Option::is_some);
+        drop(
+            self.stream_ended
+                .wait_while(state, has_streams)
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+    }
+
+    /// A stream has had all its pieces acknowledged, and ends as [`Self::close`] asked.
+    pub fn retire_stream(&self, number: usize) {
+        self.lock().streams.get_mut(number).map(Option::take);
+        self.stream_ended.notify_all();
+    }
+
+    pub fn estimate(&self) -> PathEstimate {
+        let state = self.lock();
+        let streams = state.streams.iter().flatten();
+        let round_trip = streams.filter_map(|(stream, _)| stream.estimate().round_trip).min();
+        PathEstimate { rate: state.pacer.rate(), round_trip }
+    }
+}
+
+impl PathState {
+    /// The next piece for a stream that has room. With none, the stream is woken once there is one.
+    pub fn next_piece(
+        &mut self,
+        stream: usize,
+        max_len: usize,
+    ) -> Option<(Arc<ChannelState>, Piece, Region)> {
+        let may_send = stream < self.pacer.streams() && self.pacer.has_room();
+        let next = may_send.then(|| self.scheduler.next(max_len)).flatten();
+        next.as_ref().inspect(|(_, piece, _)| self.pacer.sent(piece.len()));
+        if let Some(Some((_, is_idle))) = self.streams.get_mut(stream) {
+            *is_idle = next.is_none();
+        }
+        next
+    }
+
+    fn take_idle_stream(&mut self) -> Option<LinkHandle> {
+        let in_use = if self.scheduler.has_work() && self.pacer.has_room() {
+            self.pacer.streams()
+        } else {
+            0
+        };
+        let (stream, is_idle) =
+            self.streams.iter_mut().take(in_use).flatten().find(|(_, is_idle)| *is_idle)?;
+        *is_idle = false;
+        Some(stream.clone())
+    }
+}
