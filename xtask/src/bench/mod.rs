@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: the speed targets that need no GPU, each beside its baseline.
 
 mod abuse;
+mod bursts;
 mod chart;
 pub mod cpu;
 mod failover;
@@ -32,6 +33,9 @@ pub struct Options {
 
     #[command(flatten)]
     rig: RigOptions,
+
+    #[command(flatten)]
+    bursts: bursts::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -40,6 +44,8 @@ enum Case {
     Link,
     /// 4 ranks with 0 to 4 servers, beside the formula; draws gain.svg
     Scaling,
+    /// Bursts on 2 to 64 connections of the net table, beside one TCP stream
+    Bursts,
     /// The pause after a killed server
     Pause,
     /// The cost of being ready for failover
@@ -122,6 +128,7 @@ pub fn run(options: &Options) -> Result<()> {
         session.report.attempt(&name.unwrap_or_default(), || match case {
             Case::Link => link::run(&session),
             Case::Scaling => scaling::run(&session),
+            Case::Bursts => bursts::run(&session, &options.bursts),
             Case::Pause => failover::pause(&session),
             Case::Readiness => failover::readiness(&session),
             Case::Idle => idle::run(&session),

@@ -18,8 +18,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::mpi::{Measurement, MpiJob};
-use self::network::Network;
 pub use self::network::{INTERFACE, burst_bytes};
+use self::network::{Network, QUEUE};
 pub use self::p2p::{P2pRow, install_engines};
 pub use self::process::Process;
 use crate::command::CommandExt;
@@ -57,6 +57,8 @@ pub struct Cluster<'a> {
     rig: &'a Rig,
     rate: u64,
     token: String,
+    /// Whether its commands are given the token and the links' rate.
+    has_settings: bool,
     network: Network,
     scratch: TempDir,
 }
@@ -93,6 +95,7 @@ impl<'a> Cluster<'a> {
             rig,
             rate: shape.rate,
             token: format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?),
+            has_settings: true,
             network: Network::new(&rig.artefacts, &everyone, shape.rate, scratch.path())?,
             scratch,
         };
@@ -111,6 +114,12 @@ impl<'a> Cluster<'a> {
         Ok(cluster)
     }
 
+    /// For jobs at Sumcast's defaults: from now on none is told a link rate, a token or its size.
+    pub fn without_settings(mut self) -> Self {
+        self.has_settings = false;
+        self
+    }
+
     /// Runs its arguments on `host`. Of the caller's NCCL and Sumcast settings it has only `--env`.
     pub fn command(&self, host: &Host) -> Command {
         let mut command = Command::new("sh");
@@ -123,7 +132,11 @@ impl<'a> Cluster<'a> {
         }
         command.env("XTASK_IP", &self.network.ip).env("XTASK_CLUSTER", &self.network.name);
         command.env("TMPDIR", self.scratch.path()).env("NCCL_SOCKET_IFNAME", INTERFACE);
-        command.env("SUMCAST_TOKEN", &self.token).env("SUMCAST_LINK_RATE", self.rate.to_string());
+        if self.has_settings {
+            command
+                .env("SUMCAST_TOKEN", &self.token)
+                .env("SUMCAST_LINK_RATE", self.rate.to_string());
+        }
         command.envs(self.rig.options.env.iter().cloned());
         command
     }
@@ -135,7 +148,10 @@ impl<'a> Cluster<'a> {
         if !self.servers.is_empty() {
             command.args(["--servers", &self.endpoints().join(",")]);
         }
-        command.args(["--workers", &self.workers.len().to_string(), "--"]);
+        if self.has_settings {
+            command.args(["--workers", &self.workers.len().to_string()]);
+        }
+        command.arg("--");
         command
     }
 
@@ -171,7 +187,23 @@ impl<'a> Cluster<'a> {
 
     /// Gives one host's link another rate.
     pub fn cap(&self, host: &Host, rate: u64) -> Result<()> {
-        self.network.cap(&self.rig.artefacts, &host.name, rate)
+        self.network.cap(&self.rig.artefacts, &host.name, rate, QUEUE)
+    }
+
+    /// Gives the workers' links queues of another length.
+    pub fn set_queues(&self, queue: Duration) -> Result<()> {
+        let set = |host: &Host| self.network.cap(&self.rig.artefacts, &host.name, self.rate, queue);
+        self.workers.iter().try_for_each(set)
+    }
+
+    /// Chooses what the workers' TCP connections start with.
+    pub fn set_congestion_control(&self, name: &str) -> Result<()> {
+        self.workers.iter().try_for_each(|host| self.network.set_congestion_control(host, name))
+    }
+
+    /// By all workers so far.
+    pub fn retransmitted_segments(&self) -> Result<u64> {
+        self.workers.iter().map(|host| self.network.retransmitted_segments(&host.name)).sum()
     }
 
     pub fn endpoints(&self) -> Vec<String> {

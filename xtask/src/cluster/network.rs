@@ -3,6 +3,7 @@
 //! The bridge has a namespace of its own, so nothing joins the hosts to the real network.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,6 +21,8 @@ use crate::command::CommandExt;
 pub const INTERFACE: &str = "eth0";
 const SWITCH: &str = "switch";
 const MTU: u32 = 9000;
+/// How long a packet may wait at a link before it is dropped.
+pub const QUEUE: Duration = Duration::from_millis(20);
 /// A smaller bucket keeps TCP from reaching the cap.
 const MIN_BURST_BYTES: u64 = 512 << 10;
 
@@ -52,7 +55,7 @@ impl Network {
             command.args(["-netns", &network.namespace(member), "-batch"]).arg(file);
             command.read().with_context(|| format!("cannot set up the test host {member}"))
         };
-        let cap = |device: &str| cap(device, rate) + "\n";
+        let cap = |device: &str| cap(device, rate, QUEUE) + "\n";
         let mut ports = format!("link add name bridge0 mtu {MTU} up type bridge\n");
         for Host { name, .. } in hosts {
             let peer = format!("name {INTERFACE} mtu {MTU} netns {}", network.namespace(name));
@@ -70,14 +73,35 @@ impl Network {
         Ok(network)
     }
 
-    pub fn cap(&self, tools: &Artefacts, host: &str, rate: u64) -> Result<()> {
+    pub fn cap(&self, tools: &Artefacts, host: &str, rate: u64, queue: Duration) -> Result<()> {
         for (member, device) in [(SWITCH, host), (host, INTERFACE)] {
             let mut tc = shielded(&tools.tool("tc")?);
             tc.args(["-netns", &self.namespace(member)])
-                .args(cap(device, rate).split(' '))
+                .args(cap(device, rate, queue).split(' '))
                 .read()?;
         }
         Ok(())
+    }
+
+    /// Through the route, since a namespace's sysctl takes only what the machine's own
+    /// `tcp_allowed_congestion_control` lists.
+    pub fn set_congestion_control(&self, host: &Host, name: &str) -> Result<()> {
+        let subnet = Ipv4Addr::from_bits(host.address.to_bits() & !0xff);
+        let mut ip = shielded(&self.ip);
+        ip.args(["-netns", &self.namespace(&host.name), "route", "replace"]);
+        ip.args([&format!("{subnet}/24"), "dev", INTERFACE, "congctl", name]);
+        ip.read().map(drop).with_context(|| format!("cannot choose {name} for TCP"))
+    }
+
+    pub fn retransmitted_segments(&self, host: &str) -> Result<u64> {
+        let mut cat = shielded(&self.ip);
+        let table = cat.args(["netns", "exec", &self.namespace(host), "cat", "/proc/net/snmp"]);
+        let table = table.read()?;
+        let mut rows = table.lines().filter(|line| line.starts_with("Tcp:"));
+        let (names, values) = rows.next().zip(rows.next()).unwrap_or_default();
+        let mut counters = names.split(' ').zip(values.split(' '));
+        let count = counters.find(|&(name, _)| name == "RetransSegs");
+        Ok(count.context("the kernel does not count retransmissions")?.1.parse()?)
     }
 
     /// Signals every process on a host, and says whether there was any. Process groups would miss
@@ -112,10 +136,11 @@ impl Drop for Network {
 }
 
 /// The words for `tc`.
-fn cap(device: &str, rate: u64) -> String {
+fn cap(device: &str, rate: u64, queue: Duration) -> String {
     format!(
-        "qdisc replace dev {device} root tbf rate {rate}bit burst {} latency 20ms",
-        burst_bytes(rate)
+        "qdisc replace dev {device} root tbf rate {rate}bit burst {} latency {}us",
+        burst_bytes(rate),
+        queue.as_micros()
     )
 }
 

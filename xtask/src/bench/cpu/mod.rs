@@ -15,6 +15,7 @@ use sumcast_units::format_size;
 
 use self::load::{Figures, Load};
 use super::Session;
+use super::bursts::peer::Peer;
 use super::usage::peak_bytes;
 use crate::cluster::{Process, START_TIMEOUT};
 use crate::report::Verdict;
@@ -28,6 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub enum Helper {
     Echo { threads: usize, slice_bytes: usize },
     Load { json: String },
+    Bursts { json: String },
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +69,9 @@ pub fn help(helper: &Helper) -> Result<()> {
     match helper {
         Helper::Echo { threads, slice_bytes } => echo::serve(*threads, *slice_bytes)?,
         Helper::Load { json } => println!("{}", json!(serde_json::from_str::<Load>(json)?.run()?)),
+        Helper::Bursts { json } => {
+            println!("{}", json!(serde_json::from_str::<Peer>(json)?.run()?));
+        }
     }
     Ok(())
 }

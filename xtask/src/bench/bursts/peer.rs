@@ -1,0 +1,149 @@
+//! One of the two processes that exchange bursts. One thread polls, as NCCL's proxy does.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::time::{ClockId, clock_gettime};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sumcast_nccl_abi::loader::{NetListener, Plugin};
+
+use super::carrier::{Carrier, MESSAGE_BYTES, NetTable, PlainTcp, Progress};
+
+/// Side 0 logs it once side 1 may start.
+pub const READY: &str = "waiting for the peer";
+const PAUSE: Duration = Duration::from_millis(4);
+/// A message is cut from random bytes at one of this many offsets, so that none needs filling in,
+/// and yet a stale or misrouted one shows.
+const OFFSETS: usize = 1 << 16;
+
+#[derive(Deserialize, Serialize)]
+pub struct Peer {
+    /// 0 or 1.
+    pub side: usize,
+    pub address: Ipv4Addr,
+    /// A Unix socket, which keeps the peers in step without touching the link.
+    pub control: PathBuf,
+    /// With none, all messages share one TCP stream each way.
+    pub plugin: Option<PathBuf>,
+    pub connections: usize,
+    /// What a plain stream must turn out to use.
+    pub congestion: String,
+    pub duration: Duration,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Timings {
+    /// From the first side's start to the last side's end.
+    pub burst_seconds: Vec<f64>,
+    /// Before each burst. It is longer than planned where verifying takes longer.
+    pub pause_seconds: Vec<f64>,
+}
+
+struct Control(BufReader<UnixStream>);
+
+impl Peer {
+    pub fn run(&self) -> Result<Timings> {
+        let mut control = Control::open(self)?;
+        let Some(path) = &self.plugin else {
+            let listener = TcpListener::bind((self.address, 0))?;
+            let peer: SocketAddr = control.exchange(&listener.local_addr()?)?;
+            let source = source(self.side);
+            let tcp = PlainTcp::connect(&listener, peer, self.connections, source)?;
+            let congestion = tcp.congestion_control()?;
+            ensure!(
+                congestion == self.congestion,
+                "TCP uses {congestion}, not {}",
+                self.congestion
+            );
+            return self.time(tcp, &mut control);
+        };
+        let net = Plugin::open(path, None)?.net()?;
+        let listeners = (0..self.connections).map(|_| net.listen(0));
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let handle = |listener: &NetListener| listener.handle().to_vec();
+        let handles = control.exchange(&listeners.iter().map(handle).collect::<Vec<_>>())?;
+        self.time(NetTable::connect(&net, listeners, handles, &source(self.side))?, &mut control)
+    }
+
+    fn time(&self, mut carrier: impl Carrier, control: &mut Control) -> Result<Timings> {
+        let expected = source(1 - self.side);
+        let mut timings = Timings::default();
+        let (mut last_end, mut first_end) = (now()?, None);
+        for burst in 0.. {
+            let offset = |connection| (burst * self.connections + connection) % OFFSETS;
+            let offsets: Vec<_> = (0..self.connections).map(offset).collect();
+            let ready = now()?;
+            let start = (last_end + PAUSE).max(ready).max(control.exchange(&ready)?);
+            thread::sleep(start.saturating_sub(now()?));
+
+            let own_start = now()?;
+            carrier.begin(&offsets);
+            loop {
+                match carrier.poll()? {
+                    Progress::Done => break,
+                    Progress::Moved => {}
+                    Progress::Idle => thread::yield_now(),
+                }
+            }
+            let own_end = now()?;
+
+            let (peer_start, peer_end) = control.exchange(&(own_start, own_end))?;
+            let (start, end) = (own_start.min(peer_start), own_end.max(peer_end));
+            for (connection, &offset) in offsets.iter().enumerate() {
+                ensure!(
+                    carrier.received(connection)? == &expected[offset..][..MESSAGE_BYTES],
+                    "connection {connection} delivered wrong bytes in burst {burst}"
+                );
+            }
+            // The first burst has slow start and page faults in it.
+            if burst > 0 {
+                timings.burst_seconds.push((end - start).as_secs_f64());
+                timings.pause_seconds.push((start - last_end).as_secs_f64());
+            }
+            last_end = end;
+            if end - *first_end.get_or_insert(end) >= self.duration {
+                break;
+            }
+        }
+        Ok(timings)
+    }
+}
+
+impl Control {
+    fn open(peer: &Peer) -> Result<Self> {
+        let stream = if peer.side == 0 {
+            let listener = UnixListener::bind(&peer.control)?;
+            eprintln!("{READY}");
+            listener.accept()?.0
+        } else {
+            UnixStream::connect(&peer.control)?
+        };
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    /// Gives the peer's value for ours.
+    fn exchange<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
+        self.0.get_mut().write_all((serde_json::to_string(ours)? + "\n").as_bytes())?;
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        serde_json::from_str(&line).context("the peer has ended")
+    }
+}
+
+/// What a side cuts its messages from.
+fn source(side: usize) -> Vec<u8> {
+    let mut bytes = vec![0; MESSAGE_BYTES + OFFSETS];
+    fastrand::Rng::with_seed(side as u64).fill(&mut bytes);
+    bytes
+}
+
+/// Unlike an `Instant`, it can be sent to another process.
+fn now() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::CLOCK_MONOTONIC)?.into())
+}
