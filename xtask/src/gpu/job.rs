@@ -38,6 +38,8 @@ pub struct Job<'a> {
     pub bytes: u64,
     /// Whether the script may ask the servers for their counters.
     pub counts: bool,
+    /// Whether Sumcast is told nothing about the cluster, and NCCL logs nothing for each operation.
+    pub at_defaults: bool,
 }
 
 pub struct RunningJob<'a> {
@@ -66,7 +68,17 @@ struct Record<T> {
 impl<'a> Job<'a> {
     pub fn new(name: &str, script: &'a str, shape: Shape, route: Route, bytes: u64) -> Self {
         let name = name.to_owned();
-        Self { name, shape, route, script, arguments: Vec::new(), env: &[], bytes, counts: true }
+        Self {
+            name,
+            shape,
+            route,
+            script,
+            arguments: Vec::new(),
+            env: &[],
+            bytes,
+            counts: true,
+            at_defaults: false,
+        }
     }
 
     pub fn run<T: DeserializeOwned>(&self, session: &Session) -> Result<Outcome<T>> {
@@ -80,6 +92,7 @@ impl<'a> Job<'a> {
     /// With the products of `rig`, in place of the session's.
     pub fn start_with<'r>(&self, session: &Session, rig: &'r Rig) -> Result<RunningJob<'r>> {
         let cluster = Cluster::start(rig, &self.name, self.shape)?;
+        let cluster = if self.at_defaults { cluster.without_settings() } else { cluster };
         let start_rank = |rank: usize| {
             let mut command = self.command(session, &cluster, rank);
             command.env("XTASK_REDUCE_SERVER", rig.artefacts.server());
@@ -121,7 +134,10 @@ impl<'a> Job<'a> {
 
         for (name, default) in [
             ("NCCL_DEBUG", "INFO"),
-            ("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET,TUNING"),
+            (
+                "NCCL_DEBUG_SUBSYS",
+                if self.at_defaults { "INIT,ENV,NET" } else { "INIT,ENV,NET,TUNING" },
+            ),
             ("GLOO_SOCKET_IFNAME", INTERFACE),
             ("OMP_NUM_THREADS", "1"),
             ("PYTHONUNBUFFERED", "1"),

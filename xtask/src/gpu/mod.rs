@@ -7,6 +7,7 @@ mod speed;
 mod training;
 mod transfers;
 mod wheel;
+mod workloads;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,19 +21,27 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::speed::{Rings, SpeedCase};
+use self::workloads::Workloads;
 use crate::cluster::{Process, Shape};
 use crate::report::Report;
 use crate::rig::{Rig, RigOptions};
 
-const SCRIPTS: [(&str, &str); 8] = [
+/// A link's rate that is past what the hosts can carry, so that its cap does nothing.
+const UNCAPPED: u64 = 100_000_000_000;
+const SCRIPTS: [(&str, &str); 13] = [
     ("allreduce.py", include_str!("../../python/allreduce.py")),
     ("collectives.py", include_str!("../../python/collectives.py")),
     ("common.py", include_str!("../../python/common.py")),
+    ("fsdp.py", include_str!("../../python/fsdp.py")),
+    ("llama.py", include_str!("../../python/llama.py")),
     ("net_table.py", include_str!("../../python/net_table.py")),
+    ("other_collectives.py", include_str!("../../python/other_collectives.py")),
     ("pinned_copy.py", include_str!("../../python/pinned_copy.py")),
     ("probe.py", include_str!("../../python/probe.py")),
+    ("stopwatch.py", include_str!("../../python/stopwatch.py")),
     ("subgroups.py", include_str!("../../python/subgroups.py")),
     ("train.py", include_str!("../../python/train.py")),
+    ("workloads.py", include_str!("../../python/workloads.py")),
 ];
 
 #[derive(clap::Args)]
@@ -53,7 +62,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     wheel: Option<PathBuf>,
 
-    /// Do not time NCCL's ring in the speed checks, for quick tuning
+    /// The nodes of `fsdp` and `other-collectives` [default: 2, then 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=8))]
+    nodes: Option<u8>,
+
+    /// Do not time NCCL alone in the speed checks, `fsdp` and `other-collectives`, for quick tuning
     #[arg(long)]
     no_baseline: bool,
 
@@ -98,6 +111,10 @@ enum Check {
     /// 4 ranks, 4 servers, 10 Gbit/s
     #[value(name = "speed-10g")]
     Speed10G,
+    /// FSDP2's step time on 2 and 4 nodes, with no servers and no settings
+    Fsdp,
+    /// All-gather, reduce-scatter, all-to-all, broadcast and send and receive, likewise
+    OtherCollectives,
     /// NCCL's ring and send and receive through our net table, beside its own sockets
     NetTable,
     /// p2p-bench's NCCL backend under mpirun
@@ -200,6 +217,8 @@ pub fn run(options: &Options) -> Result<()> {
     for (name, case) in &cases {
         report.attempt(name, || speed::measure(session, name, case, &mut rings));
     }
+    let (fsdp, collectives) = (is_chosen(&Check::Fsdp), is_chosen(&Check::OtherCollectives));
+    workloads::run(session, Workloads { fsdp, collectives });
     attempt(Check::NetTable, &|| net_table::measure(session));
     attempt(Check::P2pBench, &|| speed::p2p_bench(session));
     attempt(Check::P2pGpu, &|| transfers::run(session));

@@ -5,16 +5,15 @@ use serde::Deserialize;
 use serde_json::json;
 use sumcast_units::format_rate;
 
-use super::Session;
 use super::job::{Job, Route, Settings, describe, with_socket_threads};
+use super::{Session, UNCAPPED};
 use crate::bench::median;
 use crate::cluster::Shape;
 use crate::report::Verdict;
 
 const TARGET: f64 = 0.97;
 const ITERATIONS: u32 = 9;
-/// Past what the hosts can carry, so the cap does nothing.
-const SHAPE: Shape = Shape { workers: 2, servers: 0, rate: 100_000_000_000 };
+const SHAPE: Shape = Shape { workers: 2, servers: 0, rate: UNCAPPED };
 
 #[derive(Deserialize)]
 struct RankResult {

@@ -188,7 +188,7 @@ fn step_seconds(run: &Run, kind: &str) -> Result<f64> {
     Ok(of(run, kind)?.iter().map(|training| training.step_seconds).fold(0.0, f64::max))
 }
 
-fn largest_deviation(curve: &[f64], baseline: &[f64]) -> f64 {
+pub fn largest_deviation(curve: &[f64], baseline: &[f64]) -> f64 {
     let deviations = curve.iter().zip(baseline).map(|(ours, theirs)| (ours / theirs - 1.0).abs());
     deviations.max_by(f64::total_cmp).unwrap_or(f64::INFINITY)
 }

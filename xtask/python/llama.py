@@ -1,0 +1,57 @@
+"""A Llama-style decoder: RMSNorm, rotary positions and SwiGLU. Eight layers make 34M parameters."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+VOCABULARY = 8192
+WIDTH = 512
+HEADS = 8
+HIDDEN_WIDTH = 1408
+ROTARY_BASE = 10_000.0
+
+
+def rotate(heads: torch.Tensor) -> torch.Tensor:
+    """Applies rotary positions to a tensor of (batch, head, position, feature)."""
+    positions, half = heads.shape[2], heads.shape[3] // 2
+    frequencies = ROTARY_BASE ** (-torch.arange(half, device=heads.device) / half)
+    angles = torch.arange(positions, device=heads.device)[:, None] * frequencies
+    cos, sin = angles.cos().to(heads.dtype), angles.sin().to(heads.dtype)
+    first, second = heads.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+
+
+class Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_norm = nn.RMSNorm(WIDTH, eps=1e-5)
+        self.attention_in = nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+        self.attention_out = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.mlp_norm = nn.RMSNorm(WIDTH, eps=1e-5)
+        self.mlp_in = nn.Linear(WIDTH, 2 * HIDDEN_WIDTH, bias=False)
+        self.mlp_out = nn.Linear(HIDDEN_WIDTH, WIDTH, bias=False)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        projected = self.attention_in(self.attention_norm(hidden)).unflatten(-1, (3, HEADS, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4).unbind()
+        attended = functional.scaled_dot_product_attention(
+            rotate(query), rotate(key), value.contiguous(), is_causal=True
+        )
+        hidden = hidden + self.attention_out(attended.transpose(1, 2).flatten(2))
+        gate, up = self.mlp_in(self.mlp_norm(hidden)).chunk(2, dim=-1)
+        return hidden + self.mlp_out(functional.silu(gate) * up)
+
+
+class Llama(nn.Module):
+    def __init__(self, layers: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(VOCABULARY, WIDTH)
+        self.layers = nn.ModuleList(Layer() for _ in range(layers))
+        self.norm = nn.RMSNorm(WIDTH, eps=1e-5)
+        self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        hidden = self.tokens(tokens)
+        for layer in self.layers:
+            hidden = layer(hidden)
+        return self.head(self.norm(hidden))
