@@ -37,7 +37,7 @@ fn recipes() {
     // The others extend a recipe, or are refused on purpose.
     seeds.retain(|seed| matches!(plan(seed, &mut Findings::default()), Ok(Some(_))));
     assert!(seeds.len() >= 10, "only {} recipes render", seeds.len());
-    sumcast_fuzz::run(&seeds, 200, |input| {
+    let takes = |input: &[u8]| {
         let mut findings = Findings::default();
         let plan = plan(input, &mut findings);
         let plan = findings.absorb(plan).unwrap().flatten();
@@ -51,7 +51,12 @@ fn recipes() {
             }
         }
         true
-    });
+    };
+    for seed in seeds {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "recipes").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 #[test]
@@ -67,20 +72,30 @@ fn lock_files() {
         let mut lock = Lock::default();
         lock.read(&recipe).ok().map(|()| lock.to_text().unwrap())
     };
-    sumcast_fuzz::run(&[lock.to_text().unwrap()], 500, |input| {
+    let takes = |input: &[u8]| {
         let Some(written) = rewrite(input) else { return false };
         assert_eq!(rewrite(written.as_bytes()), Some(written));
         true
-    });
+    };
+    for seed in [lock.to_text().unwrap().into_bytes()] {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "lock_files").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 #[test]
 fn dockerfiles() {
-    sumcast_fuzz::run(&samples(&["../docker", "tests/lint"], "Dockerfile"), 30, |input| {
+    let takes = |input: &[u8]| {
         let file = File::new("Dockerfile", String::from_utf8_lossy(input).into_owned());
         for found in lint::dockerfile(&file, &Default::default()).unwrap() {
             assert!(found.to_string().contains("Dockerfile"));
         }
         lint::Dockerfile::parse(&file, &Default::default()).is_ok()
-    });
+    };
+    for seed in samples(&["../docker", "tests/lint"], "Dockerfile") {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "dockerfiles").with_iterations(0).for_each(|input| _ = takes(input));
 }

@@ -22,6 +22,18 @@ pub struct Workspace {
 pub struct Package {
     pub name: String,
     pub manifest_path: PathBuf,
+    dependencies: Vec<Dependency>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Dependency {
+    name: String,
+}
+
+impl Package {
+    pub fn depends_on(&self, name: &str) -> bool {
+        self.dependencies.iter().any(|dependency| dependency.name == name)
+    }
 }
 
 impl Workspace {

@@ -1,6 +1,7 @@
 //! Fuzz targets: specs and journals, as far as `plan` takes them. They change nothing.
 
 use std::fs;
+use std::panic::AssertUnwindSafe;
 use std::path::{Component, Path};
 
 use tempfile::TempDir;
@@ -25,10 +26,10 @@ fn scratch_root() -> (TempDir, Root) {
 fn specs() {
     let full = include_str!("../../tests/chroot/node.toml");
     let full = full.replace("@KEY@", &"0A".repeat(20)).replace("@PYXIS@", &"0a".repeat(32));
-    let seeds = [include_str!("../../profiles/h100.toml"), &full];
+    let seeds = [include_str!("../../profiles/h100.toml"), &full].map(Vec::from);
     let (_folder, root) = scratch_root();
-    let node = Node::new(root, None).unwrap();
-    sumcast_fuzz::run(&seeds, 500, |input| match spec::parse(&String::from_utf8_lossy(input)) {
+    let node = AssertUnwindSafe(Node::new(root, None).unwrap());
+    let takes = |input: &[u8]| match spec::parse(&String::from_utf8_lossy(input)) {
         Ok(spec) => {
             let _ = foresee(&node, &spec, false).map(|summary| summary.to_string());
             true
@@ -38,7 +39,12 @@ fn specs() {
             assert!(error.starts_with("line ") || error.contains("format version"), "{error}");
             false
         }
-    });
+    };
+    for seed in seeds {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "specs").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 /// A damaged journal must not lead a rollback out of the root, or to another file as its backup.
@@ -58,7 +64,7 @@ fn journals() {
         fs::write(&file, sound.replace(good, bad)).unwrap();
         assert!(History::read(&root).is_err_and(|error| format!("{error:#}").contains("damaged")));
     }
-    sumcast_fuzz::run(&[sound], 2000, |input| {
+    let takes = |input: &[u8]| {
         fs::write(&file, input).unwrap();
         let Ok(history) = History::read(&root) else { return false };
         for path in history.paths(None) {
@@ -70,5 +76,10 @@ fn journals() {
             }
         }
         true
-    });
+    };
+    for seed in [sound.into_bytes()] {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "journals").with_iterations(0).for_each(|input| _ = takes(input));
 }

@@ -75,7 +75,7 @@ fn node_files() {
     let tree = small_node();
     let files = samples(&tree);
     let seed = |(name, content): (&String, &Vec<u8>)| [name.as_bytes(), b"\n", content].concat();
-    sumcast_fuzz::run(&Vec::from_iter(files.iter().map(seed)), 200, |input| {
+    let takes = |input: &[u8]| {
         let mut parts = input.splitn(2, |&byte| byte == b'\n');
         let name = String::from_utf8_lossy(parts.next().unwrap());
         let Some(original) = files.get(&*name) else { return false };
@@ -83,5 +83,10 @@ fn node_files() {
         examine(tree.folder.path(), spec::load(&tree.path(healthy::SPEC)).unwrap());
         tree.write(&name, original);
         true
-    });
+    };
+    for seed in files.iter().map(seed) {
+        assert!(takes(&seed));
+        println!("seed: {seed:?}");
+    }
+    bolero::check!(name = "node_files").with_iterations(0).for_each(|input| _ = takes(input));
 }

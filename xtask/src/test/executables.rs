@@ -72,7 +72,7 @@ impl Executable {
     /// Starts the tests where and how `cargo test` would.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        let Package { name, manifest_path } = &self.package;
+        let Package { name, manifest_path, .. } = &self.package;
         let folder = manifest_path.parent().unwrap_or(manifest_path);
         command.current_dir(folder).env("CARGO_PKG_NAME", name);
         command.env("CARGO_MANIFEST_DIR", folder).env("CARGO_MANIFEST_PATH", manifest_path);
