@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use sumcast_allreduce::{
-    Error, Group, Host, HostConfig, Rendezvous, ServerName, Settings, Wire, WorkerShards,
+    Access, Error, Group, Host, HostConfig, Rendezvous, ServerName, Settings, Token, Wire,
+    WorkerShards,
 };
 use sumcast_kernels::pattern::Pattern;
 use sumcast_kernels::{DataType, ReduceOp};
@@ -17,7 +18,7 @@ fn server(max_memory: u64) -> Host {
         listen,
         threads: 2,
         max_memory,
-        token: None,
+        credentials: Access::default().for_server(),
         link_rate: None,
         link_rate_is_set: false,
         rdma: Default::default(),
@@ -43,12 +44,12 @@ fn on_each<T: Send, U: Send>(
     })
 }
 
-fn listen() -> Rendezvous {
-    Rendezvous::listen([127, 0, 0, 1].into(), None).unwrap()
+fn listen(access: &Access) -> Rendezvous {
+    Rendezvous::listen([127, 0, 0, 1].into(), None, access).unwrap()
 }
 
 fn connect(ranks: usize, settings: &Settings) -> Result<Vec<Group>, Error> {
-    let meetings: Vec<_> = (0..ranks).map(|_| listen()).collect();
+    let meetings: Vec<_> = (0..ranks).map(|_| listen(&settings.access)).collect();
     let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
     let verdicts =
         on_each(meetings, |rank, own| Group::connect(own, &handles, rank, Ok(settings.clone())));
@@ -97,7 +98,7 @@ fn servers_carry_the_share_that_the_formula_gives_them() {
 }
 
 #[test]
-fn several_streams_and_lanes_give_the_same_bits_on_either_wire() {
+fn several_streams_and_threads_give_the_same_bits_on_either_wire() {
     for (wire, pattern) in [(Wire::Exact, sums(3)), (Wire::Bf16, sums(3).bf16_wire())] {
         for failover in [true, false] {
             let server = server(256 * MIB);
@@ -117,7 +118,7 @@ fn several_streams_and_lanes_give_the_same_bits_on_either_wire() {
     }
 }
 
-/// Such links get lent pages, batched results and slices left in their sockets.
+/// Such links get `sendfile`, batched results and slices left in their sockets.
 #[test]
 fn fast_links_give_the_same_bits_with_a_late_rank_and_a_lost_server() {
     let (first, last) = (server(512 * MIB), server(512 * MIB));
@@ -184,12 +185,12 @@ fn a_draining_server_is_left_if_there_is_anywhere_to_go() {
 #[test]
 fn one_server_under_two_addresses_counts_once() {
     let listen = "0.0.0.0:0".parse().unwrap();
-    let token = sumcast_allreduce::Token::new("for this test").ok();
+    let access = Access { token: Some(Token::new(b"for this test")), encrypt: true };
     let config = HostConfig {
         listen,
         threads: 1,
         max_memory: 256 * MIB,
-        token: token.clone(),
+        credentials: access.for_server(),
         link_rate: None,
         link_rate_is_set: false,
         rdma: Default::default(),
@@ -200,7 +201,7 @@ fn one_server_under_two_addresses_counts_once() {
         |last| ServerName::Address(([127, 0, 0, last], server.local_addr().port()).into());
     let groups = connect(
         2,
-        &Settings { servers: vec![address(1), address(2)], token, ..Settings::default() },
+        &Settings { servers: vec![address(1), address(2)], access, ..Settings::default() },
     )
     .unwrap();
     reduce(&groups, &sums(2), 0, 1002);
@@ -212,7 +213,7 @@ fn connect_waits_for_a_late_rank_and_not_for_one_that_has_ended() {
     let peer_timeout = Duration::from_secs(2);
     let settings = Settings { peer_timeout, ..Settings::default() };
     on_each([(0, true), (1, true), (0, false), (1, false)], |_, (odd_one, lives)| {
-        let meetings = [listen(), listen()];
+        let meetings = [listen(&settings.access), listen(&settings.access)];
         let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
         let verdicts = on_each(meetings, |rank, own| {
             if rank == odd_one && lives {

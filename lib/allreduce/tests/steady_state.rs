@@ -8,9 +8,9 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sumcast_allreduce::{Group, Host, HostConfig, Rdma, Rendezvous, ServerName, Settings, Wire};
-use sumcast_fabric::Region;
-use sumcast_fabric::channel::{self, Dialer, Helpers, Listener};
+use sumcast_fabric::channel::{self, Dialer, Endpoint, Listener};
 use sumcast_fabric::verbs::{Domain, Memory, Rails};
+use sumcast_fabric::{Access, Region};
 use sumcast_kernels::{DataType, ReduceOp};
 
 const RANKS: usize = 3;
@@ -48,7 +48,7 @@ fn allocations(rails: &Rails, wire: Wire) -> (usize, usize) {
         listen: "127.0.0.1:0".parse().unwrap(),
         threads: 2,
         max_memory: 1 << 30,
-        token: None,
+        credentials: Access::default().for_server(),
         link_rate: None,
         link_rate_is_set: true,
         rdma: Rdma { rails: rails.clone(), required: !rails.ports().is_empty() },
@@ -59,7 +59,7 @@ fn allocations(rails: &Rails, wire: Wire) -> (usize, usize) {
     let settings = Settings { servers, wire, ..Settings::default() };
     let listen = |_| {
         let rail = rails.iter().next().ok_or_else(String::new);
-        Rendezvous::listen([127, 0, 0, 1].into(), None).unwrap().with_rail(rail)
+        Rendezvous::listen([127, 0, 0, 1].into(), None, &settings.access).unwrap().with_rail(rail)
     };
     let meetings: [_; RANKS] = std::array::from_fn(listen);
     let (handles, barrier) = (meetings.each_ref().map(Rendezvous::handle), Barrier::new(RANKS));
@@ -108,13 +108,17 @@ fn channel_allocations(rails: &Rails) -> usize {
     };
     whole = registration.as_ref().map_or(whole, |own| own.region(whole).unwrap());
     let rdma = domain.map(|domain| channel::Rdma { domain, required: true, traffic_class: None });
-    let mut listener = Listener::bind(([127, 0, 0, 1], 0).into(), 2, rdma.clone()).unwrap();
-    let (mut dialer, helpers) =
-        (Dialer::new(listener.invitation(), rdma).unwrap(), Helpers::new(1));
+    let Settings { access, peer_timeout, .. } = Settings::default();
+    let address = ([127, 0, 0, 1], 0).into();
+    // With more, the path would open another stream at a moment of its own choosing.
+    let config = channel::Config { address, access, peer_timeout, max_streams: 1, max_threads: 1 };
+    let [sending, receiving] = [config.clone(), config].map(Endpoint::new);
+    let mut listener = Listener::bind(&receiving, rdma.clone()).unwrap();
+    let mut dialer = Dialer::new(&sending, &listener.handle(), rdma).unwrap();
     let mut ends = [None, None];
     while ends.iter().any(Option::is_none) {
-        ends[0] = ends[0].take().or_else(|| dialer.connect(&helpers).unwrap());
-        ends[1] = ends[1].take().or_else(|| listener.accept(&helpers).unwrap());
+        ends[0] = ends[0].take().or_else(|| dialer.connect().unwrap());
+        ends[1] = ends[1].take().or_else(|| listener.accept().unwrap());
     }
     let mut ends = ends.map(Option::unwrap);
     let mut transfer = |len| {

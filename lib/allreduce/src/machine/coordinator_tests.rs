@@ -1,6 +1,11 @@
+use std::time::Duration;
+
+use sumcast_fabric::message::Text;
+
 use super::*;
 
 const TIMEOUT_TICKS: u32 = 60;
+const STALLED: Disconnect = Disconnect::Silent(Duration::from_secs(30));
 
 /// One rank and its servers, with no worker shard, up to the first plan's go.
 fn running(servers: u16) -> Coordinator {
@@ -8,7 +13,7 @@ fn running(servers: u16) -> Coordinator {
     let mut coordinator = Coordinator::new(1, policy);
     let addresses: Vec<_> = (0..servers).map(|port| ([127, 0, 0, 1], port).into()).collect();
     coordinator.set_servers(&addresses);
-    let (host_name, settings) = (String::new(), Ok(Vec::new()));
+    let (host_name, settings) = (Text::default(), Ok(Vec::new()));
     coordinator.handle_message(
         0,
         Report::Hello(Hello {
@@ -20,17 +25,17 @@ fn running(servers: u16) -> Coordinator {
             worker: None,
         }),
     );
-    assert_eq!(handle_order(&mut coordinator, 0, 0), Ok(Some(servers.into())));
+    assert_eq!(obey_orders(&mut coordinator, 0, 0), Ok(Some(servers.into())));
     coordinator
 }
 
 /// Plays a rank that holds `completed_prefix` results and finds every server, each restarted `restarts` times.
 /// Returns the number of hosts in the last plan, if one came.
-fn handle_order(
+fn obey_orders(
     coordinator: &mut Coordinator,
     completed_prefix: u64,
     restarts: u64,
-) -> Result<Option<usize>, String> {
+) -> Result<Option<usize>, GroupFailure> {
     let info = |host| HostInfo {
         instance: 1 + u64::from(host) + 100 * restarts,
         link_rate: None,
@@ -58,20 +63,19 @@ fn handle_order(
 
 fn lose_first_server(
     coordinator: &mut Coordinator,
+    cause: Disconnect,
     completed_prefix: u64,
-) -> Result<Option<usize>, String> {
-    coordinator.handle_message(
-        0,
-        Report::Lost { epoch: coordinator.epoch, host: 0, cause: "stalled".to_owned() },
-    );
-    handle_order(coordinator, completed_prefix, 0)
+) -> Result<Option<usize>, GroupFailure> {
+    let lost = Report::Lost { epoch: coordinator.epoch, host: 0, cause: cause.into() };
+    coordinator.handle_message(0, lost);
+    obey_orders(coordinator, completed_prefix, 0)
 }
 
 /// Ticks until a new plan comes, or `most` times.
 fn ticks_to_return(coordinator: &mut Coordinator, restarts: u64, most: u32) -> Option<u32> {
     (1..=most).find(|_| {
         coordinator.tick();
-        handle_order(coordinator, 0, restarts) == Ok(Some(2))
+        obey_orders(coordinator, 0, restarts) == Ok(Some(2))
     })
 }
 
@@ -79,21 +83,36 @@ fn ticks_to_return(coordinator: &mut Coordinator, restarts: u64, most: u32) -> O
 fn a_server_that_keeps_stalling_is_barred_ever_longer_until_it_restarts() {
     let mut coordinator = running(2);
     for barred in [1, 4 * TIMEOUT_TICKS, 16 * TIMEOUT_TICKS] {
-        assert_eq!(lose_first_server(&mut coordinator, 0), Ok(Some(1)));
+        assert_eq!(lose_first_server(&mut coordinator, STALLED, 0), Ok(Some(1)));
         assert_eq!(ticks_to_return(&mut coordinator, 0, u32::MAX), Some(barred));
         // Noticing the next stall takes a peer timeout, which must not count as good behaviour.
         assert_eq!(ticks_to_return(&mut coordinator, 0, TIMEOUT_TICKS), None);
     }
-    lose_first_server(&mut coordinator, 0).unwrap();
+    lose_first_server(&mut coordinator, STALLED, 0).unwrap();
     assert_eq!(ticks_to_return(&mut coordinator, 1, 1), Some(1));
+}
+
+#[test]
+fn a_server_whose_connections_close_is_taken_back_at_once_every_time() {
+    let mut coordinator = running(2);
+    for _ in 0..5 {
+        assert_eq!(lose_first_server(&mut coordinator, Disconnect::Closed, 0), Ok(Some(1)));
+        assert_eq!(ticks_to_return(&mut coordinator, 0, 1), Some(1));
+    }
 }
 
 #[test]
 fn the_last_server_is_tried_again_while_that_gets_the_job_anywhere() {
     let mut coordinator = running(1);
-    for completed_prefix in (1..10).chain([9, 9]) {
-        assert_eq!(lose_first_server(&mut coordinator, completed_prefix), Ok(Some(1)));
+    for completed_prefix in 1..10 {
+        assert_eq!(lose_first_server(&mut coordinator, STALLED, completed_prefix), Ok(Some(1)));
     }
-    let cause = lose_first_server(&mut coordinator, 9).unwrap_err();
-    assert!(cause.contains("no reduction server is left") && cause.contains("stalled"), "{cause}");
+    // Further tries at the same slice each wait for a tick.
+    for _ in 1..MAX_RETRIES {
+        assert_eq!(lose_first_server(&mut coordinator, STALLED, 9), Ok(None));
+        coordinator.tick();
+        assert_eq!(obey_orders(&mut coordinator, 9, 0), Ok(Some(1)));
+    }
+    let cause = lose_first_server(&mut coordinator, STALLED, 9).unwrap_err().to_string();
+    assert!(cause.contains("no reduction server is left") && cause.contains("silent"), "{cause}");
 }

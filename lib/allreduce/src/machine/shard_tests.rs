@@ -1,20 +1,25 @@
+use sumcast_fabric::message::decode;
 use sumcast_kernels::{DataType, ReduceOp};
 
 use super::*;
 
 fn shard(ranks: usize, worker: Option<usize>) -> Shard {
-    Shard::new(ShardSpec { ranks, slots: 2, slice_bytes: 8, worker }).unwrap()
+    let spec = ShardSpec { ranks, slots: 2, slice_bytes: 8, worker };
+    Shard::new(spec, Buffer::pool(spec.buffers(), spec.slice_bytes).unwrap())
 }
 
 fn slice(index: u64) -> Slice {
     let (data_type, op) = (DataType::U8, ReduceOp::Sum);
-    Slice { index, operation: index, count: 1, len: 1, data_type, op, narrowed: false }
+    Slice { index, operation: index, count: 1, elements: 1, data_type, op, narrowed: false }
 }
 
 fn contribute(shard: &mut Shard, rank: usize, index: u64, millisecond: u64) {
     let mut buffer = shard.announce(rank, slice(index)).unwrap();
     buffer[0] = 1 << rank;
-    shard.deliver(rank, buffer, Duration::from_millis(millisecond));
+    shard.deliver(rank, buffer, Duration::from_millis(millisecond), &mut |_, inputs, result| {
+        result[0] = inputs.iter().map(|input| input[0]).sum();
+        Ok(())
+    });
 }
 
 /// Sends the rank's frames, and says what they were.
@@ -23,7 +28,10 @@ fn drain(shard: &mut Shard, rank: usize) -> Vec<String> {
     while let Some((_, payload)) = shard.next_frame(rank) {
         frames.push(match payload {
             Source::Buffer(buffer, _) => buffer[0].to_string(),
-            Source::Bytes(text) => String::from_utf8(text).unwrap(),
+            Source::Bytes(notice) => match decode(&notice).unwrap() {
+                Notice::Host(fault) => fault.to_string(),
+                Notice::Fatal(cause) => cause.to_string(),
+            },
             Source::Region(_) => panic!("a shard sends only its own buffers"),
         });
         shard.sent(rank);
@@ -35,8 +43,8 @@ fn drain(shard: &mut Shard, rank: usize) -> Vec<String> {
 fn results_outlive_the_first_rank_to_leave() {
     let mut shard = shard(2, None);
     (0..2).for_each(|rank| contribute(&mut shard, rank, 0, 0));
-    shard.lose(0, "closed");
-    assert_eq!(drain(&mut shard, 1), ["3", "lost rank 0: closed"]);
+    shard.lose(0, Disconnect::Closed);
+    assert_eq!(drain(&mut shard, 1), ["3", "lost rank 0: connection closed"]);
     assert!(drain(&mut shard, 0).is_empty());
 }
 
@@ -67,7 +75,7 @@ fn the_hosting_rank_gets_its_result_last() {
 #[test]
 fn a_rank_past_its_credit_stops_the_shard() {
     let mut oversized = shard(2, None);
-    assert!(oversized.announce(0, Slice { len: u32::MAX, ..slice(0) }).is_none());
+    assert!(oversized.announce(0, Slice { elements: u32::MAX, ..slice(0) }).is_none());
     assert_eq!(drain(&mut oversized, 1), ["rank 0 sent more than its credit"]);
 
     let mut ahead = shard(2, None);

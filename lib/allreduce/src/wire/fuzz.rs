@@ -1,23 +1,26 @@
 //! Fuzz targets: what a peer may send, through the decoders and into the machines behind them.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sumcast_fabric::HEADER_LEN;
+use sumcast_fabric::message::{Text, decode, encode};
+use sumcast_fabric::{Buffer, Disconnect, HEADER_LEN};
 use sumcast_kernels::{DataType, ReduceOp};
 
-use super::control::{Hello, HostInfo, Order, Peer, Placement, Plan, Report};
-use super::handle::Handle;
+use super::control::{Hello, HostInfo, Order, Placement, Plan, Report};
 use super::session::{Join, Ports, Reply, Request, Shape};
-use super::{Frame, Slice, decode, encode};
-use crate::machine::{Action, Coordinator, Member, Pipeline, Policy, Shard, ShardSpec};
+use super::{Frame, GroupFailure, HostFault, Loss, Notice, Peer, RankName, Refusal, Slice};
+use crate::Wire;
+use crate::machine::{
+    Action, Admission, Change, Coordinator, Member, Pipeline, Policy, Shard, ShardSpec,
+};
 use crate::plan::{Geometry, MAX_STREAMS, Tuning};
 use crate::status::{GroupStatus, RankStatus, Status};
-use crate::{HANDLE_LEN, Wire};
 
-const ROUNDS: u64 = 5000;
+const END: [u8; 2] = [0xfe, 0xfd];
 const INFO: HostInfo =
     HostInfo { instance: 7, link_rate: Some(1 << 33), threads: 4, free_memory: 1 << 30 };
 
@@ -25,22 +28,37 @@ fn address(port: u16) -> SocketAddr {
     ([127, 0, 0, 1], port).into()
 }
 
+/// Prints them too, for the fuzzer.
+fn check_seeds(seeds: &[Vec<u8>], takes: impl Fn(&[u8]) -> bool) {
+    for seed in seeds {
+        assert!(takes(seed));
+        println!("seed: {seed:?}");
+    }
+}
+
+/// A pair of bytes that is in no seed ends each message, so that mutations may change its length.
 fn stream<T: Serialize>(messages: impl IntoIterator<Item = T>) -> Vec<u8> {
-    messages.into_iter().flat_map(|message| encode(&message)).collect()
+    messages.into_iter().flat_map(|message| [encode(&message), END.into()]).flatten().collect()
 }
 
 /// Up to the first that does not decode.
 fn messages<T: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = T> {
     std::iter::from_fn(move || {
-        let (message, rest) = postcard::take_from_bytes(bytes).ok()?;
-        bytes = rest;
-        Some(message)
+        let (message, rest) = bytes.split_at(bytes.windows(2).position(|pair| pair == END)?);
+        bytes = &rest[END.len()..];
+        decode(message).ok()
     })
 }
 
 /// Whatever decodes must come back the same once it is sent on.
 fn survives<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
-    let Ok(sent) = decode::<T>(input).map(|message| encode(&message)) else { return false };
+    let sent = match decode::<T>(input) {
+        Ok(message) => encode(&message),
+        Err(cause) => {
+            assert!(!cause.to_string().contains(char::is_control));
+            return false;
+        }
+    };
     assert_eq!(encode(&decode::<T>(&sent).unwrap()), sent);
     true
 }
@@ -48,7 +66,7 @@ fn survives<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
 #[test]
 fn sessions() {
     let shape = Shape { ranks: 4, shards: 2, slots: 8, slice_bytes: 8192, worker: Some(1) };
-    let (group, host_name, ports) = ([3; 16], "gpu7".into(), Ports::default());
+    let (group, host_name, ports) = ([3; 16], Text::of("gpu7"), Ports::default());
     let requests = [
         Request::Probe(ports.clone()),
         Request::Join(Join { group, epoch: 2, rank: 1, host_name, shape, ports }),
@@ -59,24 +77,75 @@ fn sessions() {
     let replies = [
         Reply::Info(INFO),
         Reply::Status(Box::new(Status { groups: vec![group], ..Status::default() })),
-        Reply::Joined { epoch: 2, slots: Err("full".into()) },
+        Reply::Joined { epoch: 2, slots: Err(Refusal::NoMemory { needed: 3, free: 1, most: 2 }) },
     ];
     let seeds = Vec::from_iter(requests.iter().map(encode).chain(replies.iter().map(encode)));
-    sumcast_fuzz::run(&seeds, ROUNDS, |input| {
-        survives::<Request>(input) | survives::<Reply>(input)
-    });
+    let takes = |input: &[u8]| survives::<Request>(input) | survives::<Reply>(input);
+    check_seeds(&seeds, takes);
+    bolero::check!(name = "sessions").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 #[test]
-fn handles() {
-    let addresses = [address(8918), "[fe80::1]:1".parse().unwrap()];
-    let seeds = addresses.map(|address| Handle { address, secret: [9; 32] }.encode());
-    sumcast_fuzz::run(&seeds, ROUNDS, |input| {
-        let bytes: [u8; HANDLE_LEN] = std::array::from_fn(|at| *input.get(at).unwrap_or(&0));
-        let Ok(handle) = Handle::decode(&bytes) else { return false };
-        assert_eq!(Handle::decode(&handle.encode()), Ok(handle));
+fn notices() {
+    let operations = [(0, Text::of("sum")), (1, Text::of("max"))];
+    let silence = Disconnect::Silent(Duration::from_secs(3));
+    let seeds = [
+        Notice::Host(HostFault::LostRank { rank: 1, cause: silence }),
+        Notice::Host(Refusal::NoMemory { needed: 3, free: 1, most: 2 }.into()),
+        Notice::Fatal(GroupFailure::Disagreement(operations[0].clone(), operations[1].clone())),
+    ];
+    let takes = |input: &[u8]| {
+        let text = match decode(input) {
+            Ok(Notice::Host(fault)) => fault.to_string(),
+            Ok(Notice::Fatal(cause)) => cause.to_string(),
+            Err(_) => return false,
+        };
+        assert!(!text.contains(char::is_control), "{text:?} would reach a log");
         true
-    });
+    };
+    check_seeds(&seeds.each_ref().map(encode), takes);
+    bolero::check!(name = "notices").with_iterations(0).for_each(|input| _ = takes(input));
+}
+
+/// Joins and departures of any sessions. The host must stay within its memory, and get it all back.
+#[test]
+fn joins() {
+    const MEMORY: u64 = 1 << 20;
+    let join = |group, epoch, rank| {
+        let shape = Shape { ranks: 2, shards: 2, slots: 8, slice_bytes: 8192, worker: None };
+        let (host_name, ports) = Default::default();
+        Join { group: [group; 16], epoch, rank, host_name, shape, ports }
+    };
+    let life = [(1, 0, 0), (1, 0, 1), (2, 0, 0), (1, 1, 1), (1, 0, 0)];
+    let life = life.map(|(group, epoch, rank)| (rank as u8, group == 2, join(group, epoch, rank)));
+    let takes = |input: &[u8]| {
+        let (mut admission, mut joined) = (Admission::new(MEMORY), Vec::new());
+        let mut open = BTreeMap::new();
+        for (session, leaves, join) in messages::<(u8, bool, Join)>(input) {
+            if admission.join(&join, session).is_ok() {
+                assert_eq!(admission.check_link(&join.group, join.epoch, join.rank, 0), Ok(()));
+                joined.push((join.group, join.rank, session));
+            }
+            if leaves {
+                admission.leave(&join.group, join.rank, session);
+            }
+            while let Some((group, change)) = admission.next_change() {
+                match change {
+                    Change::Open(allocation) => _ = open.insert(group, allocation.memory),
+                    Change::LoseRank(_) => assert!(open.contains_key(&group)),
+                    Change::Remove => assert!(open.remove(&group).is_some()),
+                }
+            }
+            assert_eq!(open.values().sum::<u64>() + admission.free_memory(), MEMORY);
+        }
+        for (group, rank, session) in &joined {
+            admission.leave(group, *rank, *session);
+        }
+        assert_eq!(admission.free_memory(), MEMORY);
+        !joined.is_empty()
+    };
+    check_seeds(&[stream(life)], takes);
+    bolero::check!(name = "joins").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 /// Two ranks, in any order. Whatever they say, rank 0 must make only plans that hosts can take.
@@ -86,9 +155,9 @@ fn reports() {
         Report::Hello(Hello {
             rank,
             ranks: 2,
-            host_name: "gpu".into(),
+            host_name: Text::of("gpu"),
             link_rate: Some(1 << 33),
-            settings: Ok(vec![("SUMCAST_WIRE".into(), "exact".into())]),
+            settings: Ok(vec![(Text::of("SUMCAST_WIRE"), Text::of("exact"))]),
             worker: Some((address(2), 2)),
         })
     };
@@ -98,7 +167,7 @@ fn reports() {
         both(Report::Surveyed(vec![(0, Ok(INFO))])),
         both(Report::Ready { epoch: 0 }),
         both(Report::Draining { host: 0 }),
-        both(Report::Lost { epoch: 0, host: 0, cause: "reset".into() }),
+        both(Report::Lost { epoch: 0, host: 0, cause: Disconnect::Closed.into() }),
         both(Report::Halted { completed_prefix: 5 }),
         both(Report::Ready { epoch: 1 }),
         both(Report::Leaving { completed_prefix: 9 }),
@@ -107,7 +176,7 @@ fn reports() {
     // A hello in the name of a rank that does not exist must not count.
     let impostor = [(false, hello(0)), (true, hello(397_296))];
     let misled = [&impostor, &life[1], life.as_flattened()].concat();
-    sumcast_fuzz::run(&[stream(life.as_flattened()), stream(misled)], ROUNDS, |input| {
+    let takes = |input: &[u8]| {
         let policy = Policy { failover: true, tuning: Tuning::default(), timeout_ticks: 2 };
         let (mut coordinator, mut planned) = (Coordinator::new(2, policy), false);
         coordinator.set_servers(&[address(1)]);
@@ -125,7 +194,9 @@ fn reports() {
             }
         }
         planned
-    });
+    };
+    check_seeds(&[stream(life.as_flattened()), stream(misled)], takes);
+    bolero::check!(name = "reports").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
 #[test]
@@ -133,16 +204,18 @@ fn orders() {
     let peer = Peer { address: address(1), worker: None };
     let placement = Placement { host: 0, peer: peer.clone(), shards: 2, weight: 9, slots: 4 };
     let plan = |epoch| {
-        let (placements, losses) = (vec![placement.clone()], vec!["server".into()]);
+        let (placements, losses) =
+            (vec![placement.clone()], vec![Loss::Host(peer.clone(), HostFault::NoRoom.into())]);
         let geometry = Geometry { slice_bytes: 8192, window: 8 };
         Order::Plan(Plan { epoch, resume: 0, geometry, placements, losses })
     };
-    let (survey, gone) = (Order::Survey(vec![(0, peer)]), Order::Gone { cause: "left".into() });
+    let gone = Order::Gone { cause: GroupFailure::RankEnded(RankName { rank: 1, place: None }) };
+    let survey = Order::Survey(vec![(0, peer.clone())]);
     let life = [survey, plan(0), Order::Go, Order::Halt, plan(1), Order::Flush { upto: 0 }, gone];
     // Listing this many shards would take minutes and all memory.
     let Order::Plan(mut vast) = plan(1) else { unreachable!() };
     vast.placements[0].shards = u32::MAX;
-    sumcast_fuzz::run(&[stream(life), stream([plan(0), Order::Plan(vast)])], ROUNDS, |input| {
+    let takes = |input: &[u8]| {
         let (mut member, mut pipeline) = (Member::default(), Pipeline::new(Wire::Exact));
         let mut linked = false;
         for order in messages(input) {
@@ -156,7 +229,7 @@ fn orders() {
                             if shards > 0 {
                                 member.joined(host, slots);
                             } else {
-                                member.host_silent(host, "refused".into(), &pipeline);
+                                member.host_silent(host, HostFault::NoRoom, &pipeline);
                             }
                         }
                     }
@@ -168,38 +241,51 @@ fn orders() {
             }
         }
         linked
-    });
+    };
+    check_seeds(&[stream(life), stream([plan(0), Order::Plan(vast)])], takes);
+    bolero::check!(name = "orders").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
-/// Each header follows a byte that names its rank, and says whether that rank reads its results.
+/// Each header follows a byte that names its rank, and says whether the ranks read their results,
+/// and a byte for the length of its payload.
 #[test]
 fn frames() {
     let seeds = [(DataType::F32, true), (DataType::I64, false)].map(|(data_type, narrowed)| {
         let frame = |turn: u8| {
             let (index, op) = (u64::from(turn / 2), ReduceOp::Sum);
-            let slice = Slice { index, operation: 0, count: 99, len: 64, data_type, op, narrowed };
-            [&[turn % 2][..], &Frame::Contribution(slice).encode()].concat()
+            let slice =
+                Slice { index, operation: 0, count: 99, elements: 8, data_type, op, narrowed };
+            [
+                &[turn % 2, slice.plain_len() as u8][..],
+                &Frame::Contribution(slice, slice.plain()).encode(),
+            ]
+            .concat()
         };
         Vec::from_iter((0..8).flat_map(frame))
     });
-    sumcast_fuzz::run(&seeds, ROUNDS, |input| {
+    let takes = |input: &[u8]| {
         let spec = ShardSpec { ranks: 2, slots: 2, slice_bytes: 128, worker: Some(0) };
-        let (mut shard, mut announced) = (Shard::new(spec).unwrap(), [Vec::new(), Vec::new()]);
-        let mut answered = [0, 0];
-        for [lead, header @ ..] in input.as_chunks::<{ 1 + HEADER_LEN }>().0 {
+        let mut shard = Shard::new(spec, Buffer::pool(spec.buffers(), spec.slice_bytes).unwrap());
+        let (mut announced, mut answered) = ([Vec::new(), Vec::new()], [0, 0]);
+        for [lead, len, header @ ..] in input.as_chunks::<{ 2 + HEADER_LEN }>().0 {
             let rank = usize::from(lead % 2);
-            let Some(Frame::Contribution(slice)) = Frame::decode(header) else {
-                shard.lose(rank, "nonsense");
+            let Some(Frame::Contribution(slice, payload)) =
+                Frame::decode(header, usize::from(*len))
+            else {
+                shard.lose(rank, Disconnect::unexpected());
                 continue;
             };
             announced[rank].push(slice);
             if let Some(buffer) = shard.announce(rank, slice) {
-                assert!(buffer.len() >= slice.len as usize);
-                shard.deliver(rank, buffer, Duration::ZERO);
+                assert!(buffer.len() >= payload.len);
+                shard.deliver(rank, buffer, Duration::ZERO, &mut |_, inputs, _| {
+                    assert_eq!(inputs.len(), spec.ranks);
+                    Ok(())
+                });
             }
             for reader in [1, 0].into_iter().filter(|_| *lead < 128) {
                 while let Some(frame) = shard.next_frame(reader).map(|(frame, _)| frame) {
-                    if let Frame::Result(slice) = frame {
+                    if let Frame::Result(slice, _) = frame {
                         assert!(announced.iter().all(|each| each[answered[reader]] == slice));
                         answered[reader] += 1;
                     }
@@ -208,5 +294,7 @@ fn frames() {
             }
         }
         answered[0] > 0
-    });
+    };
+    check_seeds(&seeds, takes);
+    bolero::check!(name = "frames").with_iterations(0).for_each(|input| _ = takes(input));
 }
