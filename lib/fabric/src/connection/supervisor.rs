@@ -24,15 +24,19 @@ const RETRY: Duration = Duration::from_millis(100);
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What follows from the peer timeout.
+///
+/// An outage of the peer timeout less one heartbeat must pass, so a heartbeat is shared out: half for
+/// the age of the last ping, a quarter for the next dial, an eighth for its round trips, and an
+/// eighth for the news of a death to spread before the peer timeout is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timers {
-    /// The dialer pings when it has heard nothing for this long.
+    /// An idle dialer pings twice in this time.
     pub heartbeat: Duration,
-    /// How often to call [`Supervisor::poll`].
+    /// How often to call [`Supervisor::poll`], and to dial during an outage.
     pub tick: Duration,
     /// After this much silence the dialer tries another socket.
     pub stall: Duration,
-    /// After this much the peer is dead. The rest of the peer timeout is for the news to spread.
+    /// After this much the peer is dead.
     pub silence: Duration,
 }
 
@@ -79,6 +83,7 @@ pub enum Step {
 #[derive(Debug)]
 pub struct Supervisor {
     timers: Timers,
+    peer_timeout: Duration,
     is_dialer: bool,
     /// Whether there is an address to dial.
     can_dial: bool,
@@ -121,7 +126,7 @@ impl Timers {
             heartbeat,
             tick: (heartbeat / 4).max(FIRST_RETRY),
             stall: (peer_timeout / 8).max(Duration::from_secs(1)).min(peer_timeout / 2),
-            silence: peer_timeout - peer_timeout / 20,
+            silence: peer_timeout - heartbeat / 8,
         }
     }
 }
@@ -148,6 +153,7 @@ impl Supervisor {
     ) -> Self {
         Self {
             timers: Timers::new(peer_timeout),
+            peer_timeout,
             is_dialer: true,
             can_dial: true,
             refusal_grace,
@@ -168,7 +174,8 @@ impl Supervisor {
         timeout: Duration,
         can_probe: bool,
     ) -> Self {
-        let usual = Self::dialer(now, peer_timeout, timeout, REFUSAL_GRACE);
+        // An outage may hold up the first message, and the dialer would take an end for our death.
+        let usual = Self::dialer(now, peer_timeout, timeout.max(peer_timeout), REFUSAL_GRACE);
         let mut supervisor = Self { is_dialer: false, can_dial: can_probe, ..usual };
         supervisor.connected(now);
         supervisor
@@ -284,7 +291,7 @@ impl Supervisor {
                     return Some(Step::Reset);
                 }
                 // A tick early, so that it is never late.
-                let is_due = now + tick > self.heard.max(*pinged) + heartbeat && now > *pinged;
+                let is_due = now + tick > self.heard.max(*pinged) + heartbeat / 2 && now > *pinged;
                 is_due.then(|| *pinged = now).map(|()| Step::Ping)
             }
             Phase::Dialing(dialing) if self.can_dial && now >= dialing.next => {
@@ -292,7 +299,12 @@ impl Supervisor {
                     dialing.refused_since = None;
                 }
                 // A fresh SYN does not wait for TCP's backoff.
-                let least = if self.was_connected { RETRY } else { FIRST_CONNECT_TIMEOUT };
+                let mut least = RETRY;
+                if !self.was_connected {
+                    // The round trip is unknown, but an outage may end shortly before the deadline.
+                    let half_left = self.deadline.0.saturating_sub(now) / 2;
+                    least = half_left.clamp(RETRY, FIRST_CONNECT_TIMEOUT);
+                }
                 dialing.next = now + least.max(tick).max(3 * self.round_trip);
                 Some(Step::Dial)
             }
@@ -324,8 +336,8 @@ impl Supervisor {
         if !self.was_connected || !self.is_kept_alive {
             return Some((self.deadline.0, Disconnect::NoAnswer(self.deadline.1)));
         }
-        let silence = self.timers.silence;
-        (!self.outlives_silence).then_some((self.heard + silence, Disconnect::Silent(silence)))
+        let end = (self.heard + self.timers.silence, Disconnect::Silent(self.peer_timeout));
+        (!self.outlives_silence).then_some(end)
     }
 }
 
