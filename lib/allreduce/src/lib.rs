@@ -14,7 +14,9 @@ pub mod status;
 pub mod wire;
 
 pub use error::Error;
-pub use group::{Group, Links, Operation, Rendezvous, ReplayBuffer, Stager, Ticket, Traffic};
+pub use group::{
+    Dialer, Group, Links, Operation, Rendezvous, ReplayBuffer, Stager, Ticket, Traffic,
+};
 pub use host::{Host, HostConfig, Rdma, query_status};
 pub use settings::{
     ServerName, Settings, SettingsError, Transport, Wire, WorkerShards, parse_servers,

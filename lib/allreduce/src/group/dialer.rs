@@ -7,8 +7,8 @@ use sumcast_fabric::{Access, Handle};
 
 use crate::wire::Peer;
 
-/// The longest wait for a host to answer.
-const HOST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest wait for a host that is not in use yet, so that a wrong address delays no job for long.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Dialer {
@@ -30,9 +30,12 @@ impl Dialer {
         }
     }
 
+    pub fn probe(&self, peer: &Peer) -> Dial {
+        Dial { timeout: self.peer_timeout.min(PROBE_TIMEOUT), ..self.host(peer) }
+    }
+
     pub fn host(&self, peer: &Peer) -> Dial {
-        let timeout = self.peer_timeout.min(HOST_TIMEOUT);
-        let worker = Dial { address: peer.address, timeout, ..self.rank(&self.leader) };
+        let worker = Dial { address: peer.address, ..self.rank(&self.leader) };
         if peer.worker.is_some() {
             return worker;
         }

@@ -75,7 +75,7 @@ impl Joins {
 
     pub fn probe(&self, event_loop: &mut RankEventLoop, host: HostId, peer: &Peer) {
         event_loop.dial(
-            self.dialer.host(peer),
+            self.dialer.probe(peer),
             Role::Probe(host),
             &Request::Probe(self.ports.clone()),
         );

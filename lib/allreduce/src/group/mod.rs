@@ -18,6 +18,7 @@ mod shared;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+pub use dialer::Dialer;
 pub use rendezvous::Rendezvous;
 pub use replay::{ReplayBuffer, Stager};
 pub use shared::{Links, Traffic};
