@@ -1,28 +1,27 @@
-//! A simulated server or worker: real shards behind a model of admission and sockets.
+//! A simulated server or worker: the real admission and shards.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use std::io;
+use std::rc::Rc;
 
-use sumcast_allreduce::machine::{Shard, ShardSpec};
+use sumcast_allreduce::machine::{Admission, Change, Shard};
 use sumcast_allreduce::wire::control::HostInfo;
-use sumcast_fabric::{Buffer, Source};
+use sumcast_allreduce::wire::session::{Reply, Request};
+use sumcast_allreduce::wire::{Frame, Refusal, Slice};
+use sumcast_fabric::{Buffer, Disconnect, Source};
+use sumcast_kernels::Kernels;
 
-use crate::event::{Ending, Event, Link, Network, Pipe, Session, ToHost, ToRank};
+use crate::clock::{Event, duration};
+use crate::connection::End;
+use crate::network::{Message, Network, News, Purpose};
+use crate::scenario::{GROUP, Scenario};
 
 #[derive(Debug)]
 pub struct Host {
     index: usize,
     link_rate: u64,
-    tight_memory: bool,
     pub restarts: u64,
-    /// How its end looks to those who call, once it has ended.
-    pub ended: Option<Ending>,
-    draining: bool,
-    unreachable_from: BTreeSet<usize>,
-    /// Each rank's session, and the last plan that it joined.
-    seats: Vec<Option<(Session, u64)>>,
-    epoch: u64,
-    stations: Vec<ShardDriver>,
+    pub admission: Admission<End>,
+    shards: Vec<ShardDriver>,
     pub load: Load,
 }
 
@@ -35,241 +34,177 @@ pub struct Load {
 #[derive(Debug)]
 struct ShardDriver {
     shard: Shard,
+    /// By rank.
+    links: Vec<Option<End>>,
     receiving: Vec<Option<Buffer>>,
 }
 
 impl Host {
-    pub fn new(index: usize, ranks: usize, link_rate: u64, tight_memory: bool) -> Self {
+    pub fn new(index: usize, scenario: &Scenario, restarts: u64) -> Self {
         Self {
             index,
-            link_rate,
-            tight_memory,
-            restarts: 0,
-            ended: None,
-            draining: false,
-            unreachable_from: BTreeSet::new(),
-            seats: vec![None; ranks],
-            epoch: 0,
-            stations: Vec::new(),
+            link_rate: scenario.servers.get(index).copied().unwrap_or(1000),
+            restarts,
+            admission: Admission::new(scenario.max_memory(index)),
+            shards: Vec::new(),
             load: Load::default(),
         }
     }
 
-    pub fn take(&mut self, event: ToHost, network: &mut Network) -> Result<(), String> {
-        match event {
-            ToHost::Restart => {
-                let fresh =
-                    Self::new(self.index, self.seats.len(), self.link_rate, self.tight_memory);
-                self.end(Ending::Closed, false, network);
-                *self = Self { restarts: self.restarts + 1, ..fresh };
+    pub fn take(&mut self, end: End, news: News, network: &mut Network) {
+        match (news, network.purpose(end)) {
+            (News::Message(Message::Request(request)), _) => self.answer(end, &request, network),
+            (News::Ended(cause), Purpose::Session(_)) => {
+                self.admission.leave(&GROUP, network.peer_rank(end) as u32, end);
+                self.apply_changes(&cause, network);
             }
-            ToHost::Heal(rank) => drop(self.unreachable_from.remove(&rank)),
-            ToHost::Probe(rank, id) => {
-                let instance = 1 + (self.index as u64) + (self.restarts << 16);
-                let info = HostInfo {
-                    instance,
-                    link_rate: Some(self.link_rate),
-                    threads: 2,
-                    free_memory: u64::MAX,
-                };
-                let refusal = self.refusal(rank).or(self.draining.then_some(Ending::Closed));
-                let finding =
-                    Box::new(refusal.map_or(Ok(info), |ending| Err(format!("{ending:?}"))));
-                let pipe = Pipe::Session(network.dial(rank, self.index), false);
-                network.send_ending(
-                    pipe,
-                    refusal.unwrap_or(Ending::Closed),
-                    Event::Rank(rank, ToRank::Probed(id, finding)),
-                );
-            }
-            ToHost::Join(session, epoch, shards, spec) => {
-                self.join(session, epoch, shards, *spec, network)
-            }
-            ToHost::SessionEnded(session) => {
-                let rank = usize::from(session.rank);
-                if self.seats[rank]
-                    .take_if(|(seated, _)| *seated == session)
-                    .is_some_and(|(_, epoch)| epoch == self.epoch)
-                {
-                    (0..self.stations.len()).for_each(|shard| self.lose(shard, rank, network));
-                }
-                if self.seats.iter().all(Option::is_none) {
-                    self.stations.clear();
-                }
-            }
-            ToHost::Header(link, slice) => {
-                let Some(station) =
-                    self.station(link).filter(|station| !station.shard.is_stopped())
-                else {
-                    return Ok(());
-                };
-                let rank = usize::from(link.session.rank);
-                station.receiving[rank] = station.shard.announce(rank, slice);
-                match (&station.receiving[rank], station.shard.is_stopped()) {
-                    (Some(_), _) => {}
-                    (None, true) => self.offer(link.shard.into(), network),
-                    (None, false) => return Err("a shard ran past its memory".to_owned()),
-                }
-            }
-            ToHost::Payload(link, bytes) => {
-                let Some(station) = self.station(link) else { return Ok(()) };
-                let rank = usize::from(link.session.rank);
-                let Some(mut input) = station.receiving[rank].take() else { return Ok(()) };
-                input[..bytes.len()].copy_from_slice(&bytes);
-                if station.shard.deliver(rank, input, Duration::from_micros(network.now)) {
-                    self.load.slices += 1;
-                    self.offer(link.shard.into(), network);
-                }
-            }
-            ToHost::LinkEnded(link) => {
-                if self.station(link).is_some() {
-                    self.lose(link.shard.into(), link.session.rank.into(), network);
-                }
-            }
-            ToHost::Writable(link) => self.write(link, network),
+            (news, _) => self.take_from_link(end, news, network),
         }
-        Ok(())
-    }
-
-    /// Stops the host. A killed one's kernel may still deliver what it holds, or lose it.
-    pub fn end(&mut self, ending: Ending, lose_unsent: bool, network: &mut Network) {
-        for rank in 0..self.seats.len() {
-            self.disconnect(rank, ending, lose_unsent, network);
-            self.seats[rank] = None;
-        }
-        self.stations.clear();
-        self.ended.get_or_insert(ending);
     }
 
     pub fn drain(&mut self, network: &mut Network) {
-        self.draining = true;
-        for &(session, _) in self.seats.iter().flatten() {
-            reply(session, ToRank::Draining(session), network);
-        }
+        self.admission.is_draining = true;
+        self.admission.sessions().for_each(|session| reply(session, Reply::Draining, network));
     }
 
-    pub fn partition(&mut self, rank: usize, network: &mut Network) {
-        self.unreachable_from.insert(rank);
-        self.disconnect(rank, Ending::Silent, true, network);
-        if let Some((session, _)) = self.seats[rank] {
-            let event = Event::Host(self.index, ToHost::SessionEnded(session));
-            network.send_ending(Pipe::Session(session, true), Ending::Silent, event);
-        }
-    }
-
-    fn disconnect(&self, rank: usize, ending: Ending, lose_unsent: bool, network: &mut Network) {
-        let Some((session, epoch)) = self.seats[rank] else { return };
-        if lose_unsent {
-            network.sever(session);
-        }
-        network.send_ending(
-            Pipe::Session(session, false),
-            ending,
-            Event::Rank(rank, ToRank::SessionEnded(session, ending)),
-        );
-        // A link to a silent host says nothing: only the session notices.
-        for shard in (0..2).filter(|_| ending == Ending::Closed) {
-            let link = Link { session, epoch: epoch as u16, shard };
-            network.send(Pipe::Link(link, false), Event::Rank(rank, ToRank::LinkEnded(link)));
-        }
-    }
-
-    fn refusal(&self, rank: usize) -> Option<Ending> {
-        self.unreachable_from.contains(&rank).then_some(Ending::Silent).or(self.ended)
-    }
-
-    fn join(
-        &mut self,
-        session: Session,
-        epoch: u64,
-        shards: usize,
-        mut spec: ShardSpec,
-        network: &mut Network,
-    ) {
-        let rank = usize::from(session.rank);
-        if let Some(ending) = self.refusal(rank) {
-            network.sever(session);
-            let event = Event::Rank(rank, ToRank::SessionEnded(session, ending));
-            return network.send_ending(Pipe::Session(session, false), ending, event);
-        }
-        if self.tight_memory {
-            spec.slots = 2;
-        }
-        let known = !self.stations.is_empty();
-        if (known && epoch > self.epoch) || (!known && !self.draining) {
-            for &(session, epoch) in self.seats.iter().flatten() {
-                for link in (0..2).map(|shard| Link { session, epoch: epoch as u16, shard }) {
-                    network.send(
-                        Pipe::Link(link, false),
-                        Event::Rank(session.rank.into(), ToRank::LinkEnded(link)),
-                    );
-                }
+    /// Sends what the link's shard has for it, and then what that releases for the hosting rank.
+    pub fn write(&mut self, link: End, network: &mut Network) {
+        let Some((shard, rank)) = self.find(link, network) else { return };
+        let ShardDriver { shard, links, .. } = &mut self.shards[shard];
+        for rank in [rank].into_iter().chain(shard.spec().worker) {
+            let Some(link) = links[rank] else { continue };
+            while let Some(data) = shard.next_frame(rank) {
+                network.send(link, Message::Data(Box::new(data)));
             }
-            let station = |_| ShardDriver {
-                shard: Shard::new(spec).unwrap(),
-                receiving: (0..spec.ranks).map(|_| None).collect(),
-            };
-            (self.epoch, self.stations) = (epoch, (0..shards).map(station).collect());
-            self.load.slots = spec.slots;
-        }
-        let admitted = !self.stations.is_empty() && epoch == self.epoch;
-        if admitted {
-            self.seats[rank] = Some((session, epoch));
-        }
-        reply(
-            session,
-            ToRank::Joined(session, epoch, admitted.then_some(spec.slots as u32)),
-            network,
-        );
-        if self.draining {
-            reply(session, ToRank::Draining(session), network);
+            for _ in 0..network.take_sent(link) {
+                shard.sent(rank);
+                network.steps.push("result sent");
+            }
         }
     }
 
-    fn station(&mut self, link: Link) -> Option<&mut ShardDriver> {
-        let current = self.link(link.shard.into(), link.session.rank.into()) == Some(link);
-        self.stations.get_mut(usize::from(link.shard)).filter(|_| current)
+    fn answer(&mut self, end: End, request: &Request, network: &mut Network) {
+        match *request {
+            Request::Probe(_) if self.admission.is_draining => {
+                reply(end, Reply::Refused(Refusal::ShuttingDown), network);
+            }
+            Request::Probe(_) => {
+                let info = HostInfo {
+                    instance: 1 + self.index as u64 + (self.restarts << 16),
+                    link_rate: Some(self.link_rate),
+                    threads: 2,
+                    free_memory: self.admission.free_memory(),
+                };
+                reply(end, Reply::Info(info), network);
+                network.steps.push("probe");
+            }
+            Request::Join(ref join) => {
+                network.keep_alive(end);
+                let slots = self.admission.join(join, end);
+                self.apply_changes(&Disconnect::Closed, network);
+                reply(end, Reply::Joined { epoch: join.epoch, slots }, network);
+                if self.admission.is_draining {
+                    reply(end, Reply::Draining, network);
+                }
+                network.steps.push("join");
+            }
+            Request::Attach { group, epoch, rank, shard } => {
+                if let Err(refusal) = self.admission.check_link(&group, epoch, rank, shard) {
+                    return reply(end, Reply::Refused(refusal), network);
+                }
+                reply(end, Reply::Attached(Ok(())), network);
+                // The answer is no frame of the shard's.
+                network.take_sent(end);
+                network.keep_alive(end);
+                network.outlive_silence(end);
+                self.shards[shard as usize].links[rank as usize] = Some(end);
+                network.clock.soon(Event::Writable(self.index, end));
+                network.steps.push("attach");
+            }
+            Request::Status => unreachable!(),
+        }
     }
 
-    fn link(&self, shard: usize, rank: usize) -> Option<Link> {
-        let (session, epoch) = self.seats[rank].filter(|&(_, epoch)| epoch == self.epoch)?;
-        Some(Link { session, epoch: epoch as u16, shard: shard as u16 })
+    fn apply_changes(&mut self, cause: &Disconnect, network: &mut Network) {
+        while let Some((_, change)) = self.admission.next_change() {
+            if let Change::LoseRank(rank) = change {
+                (0..self.shards.len())
+                    .for_each(|shard| self.lose(shard, rank as usize, cause.clone(), network));
+                continue;
+            }
+            let links = self.shards.drain(..).flat_map(|driver| driver.links).flatten();
+            links.for_each(|link| network.close(link));
+            if let Change::Open(allocation) = change {
+                let spec = allocation.spec;
+                let open = |_| ShardDriver {
+                    shard: Shard::new(
+                        spec,
+                        Buffer::pool(spec.buffers(), spec.slice_bytes).unwrap(),
+                    ),
+                    links: vec![None; spec.ranks],
+                    receiving: (0..spec.ranks).map(|_| None).collect(),
+                };
+                self.shards = (0..allocation.shape.shards).map(open).collect();
+                self.load.slots = spec.slots;
+            }
+        }
     }
 
-    fn lose(&mut self, shard: usize, rank: usize, network: &mut Network) {
-        self.stations[shard].shard.lose(rank, "its connection ended");
+    fn take_from_link(&mut self, link: End, news: News, network: &mut Network) {
+        let Some((index, rank)) = self.find(link, network) else { return };
+        let ShardDriver { shard, receiving, .. } = &mut self.shards[index];
+        match news {
+            News::Ended(cause) => self.lose(index, rank, cause, network),
+            News::Sent => self.write(link, network),
+            _ if shard.is_stopped() => {}
+            News::Header(frame) => {
+                let Frame::Contribution(slice, _) = *frame else { unreachable!() };
+                receiving[rank] = shard.announce(rank, slice);
+                if receiving[rank].is_none() {
+                    assert!(shard.is_stopped(), "a shard ran past its memory");
+                    self.offer(index, network);
+                }
+                network.steps.push("contribution header");
+            }
+            News::Message(message) => {
+                let Message::Data(data) = message else { unreachable!() };
+                let Source::Bytes(bytes) = data.1 else { unreachable!() };
+                let mut input = receiving[rank].take().unwrap();
+                input[..bytes.len()].copy_from_slice(&bytes);
+                if shard.deliver(rank, input, duration(network.clock.now), &mut reduce) {
+                    self.load.slices += 1;
+                    self.offer(index, network);
+                }
+                network.steps.push("contribution");
+            }
+        }
+    }
+
+    /// The shard and rank of a link that is attached.
+    fn find(&self, link: End, network: &Network) -> Option<(usize, usize)> {
+        let Purpose::Link(_, shard, _) = network.purpose(link) else { return None };
+        let (shard, rank) = (usize::from(shard), network.peer_rank(link));
+        (self.shards.get(shard)?.links[rank] == Some(link)).then_some((shard, rank))
+    }
+
+    fn lose(&mut self, shard: usize, rank: usize, cause: Disconnect, network: &mut Network) {
+        self.shards[shard].links[rank].take().into_iter().for_each(|link| network.abandon(link));
+        self.shards[shard].shard.lose(rank, cause);
         self.offer(shard, network);
     }
 
     fn offer(&self, shard: usize, network: &mut Network) {
-        for link in (0..self.seats.len()).filter_map(|rank| self.link(shard, rank)) {
-            network.soon(Event::Host(self.index, ToHost::Writable(link)));
-        }
-    }
-
-    fn write(&mut self, link: Link, network: &mut Network) {
-        let Some(ShardDriver { shard, .. }) = self.station(link) else { return };
-        let (rank, worker) = (usize::from(link.session.rank), shard.spec().worker);
-        let mut wrote = false;
-        while let Some((frame, payload)) = shard.next_frame(rank) {
-            let bytes = match payload {
-                Source::Buffer(buffer, len) => buffer[..len].into(),
-                Source::Bytes(bytes) => bytes.into(),
-                Source::Region(_) => unreachable!("a shard sends only its own buffers"),
-            };
-            network.send(Pipe::Link(link, false), Event::Rank(rank, ToRank::Header(link, frame)));
-            network.send(Pipe::Link(link, false), Event::Rank(rank, ToRank::Payload(link, bytes)));
-            shard.sent(rank);
-            wrote = true;
-        }
-        if let Some(own) =
-            worker.filter(|_| wrote).and_then(|worker| self.link(link.shard.into(), worker))
-        {
-            self.write(own, network);
+        for &link in self.shards[shard].links.iter().flatten() {
+            network.clock.soon(Event::Writable(self.index, link));
         }
     }
 }
 
-fn reply(session: Session, message: ToRank, network: &mut Network) {
-    network.send(Pipe::Session(session, false), Event::Rank(session.rank.into(), message));
+fn reduce(slice: &Slice, inputs: &[Buffer], result: &mut Buffer) -> io::Result<()> {
+    let result = &mut result[..slice.plain_len()];
+    Kernels::fastest().reduce(slice.wire_type(), slice.op, inputs, result).map_err(io::Error::other)
+}
+
+fn reply(end: End, reply: Reply, network: &mut Network) {
+    network.send(end, Message::Reply(Rc::new(reply)));
 }

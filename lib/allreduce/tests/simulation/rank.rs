@@ -1,149 +1,162 @@
-//! A simulated rank: the real member and pipeline, under a caller who checks every result.
+//! A simulated rank: the real member, with its connections to rank 0 and the hosts.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use sumcast_allreduce::machine::{
-    Action, Destination, Dispatch, Member, Pipeline, Route, ShardSpec,
-};
-use sumcast_allreduce::wire::control::{HostId, Order, Plan, Report};
-use sumcast_allreduce::wire::{Frame, Notice};
+use sumcast_allreduce::machine::{Action, Destination, Member, Route};
+use sumcast_allreduce::wire::control::{Hello, HostId, Order, Placement, Plan, Report};
+use sumcast_allreduce::wire::session::{Join, Ports, Reply, Request, Shape};
+use sumcast_allreduce::wire::{Frame, GroupFailure, HostFault, Notice, Peer, RankName};
+use sumcast_fabric::message::{Text, decode};
+use sumcast_fabric::{Disconnect, Source};
 
-use crate::event::{
-    Ending, Event, Link, Network, Pipe, Session, TICK, ToCoordinator, ToHost, ToRank,
-};
-use crate::scenario::{Sabotage, Scenario, narrow, widen};
+use crate::caller::Caller;
+use crate::clock::{Event, SECOND, Time, ToRank};
+use crate::connection::End;
+use crate::coordination::Coordination;
+use crate::network::{Message, Network, News, Purpose};
+use crate::scenario::{GROUP, Sabotage, Scenario, address};
 
 pub struct Rank<'a> {
     index: usize,
     scenario: &'a Scenario,
+    pub caller: Caller<'a>,
     member: Member,
-    pipeline: Pipeline,
-    /// By host: the coordinator's number for it, the session, and its first shard in the plan.
-    sessions: BTreeMap<u16, (HostId, Session, usize)>,
-    ports: Vec<Port>,
+    pub leader: Leader,
+    epoch: u64,
+    sessions: BTreeMap<HostId, End>,
+    /// The hosts of the plan that is being joined.
+    joining: BTreeMap<HostId, Joining>,
+    /// By shard, and how many of them are not ready.
+    links: Vec<Link>,
+    missing_links: usize,
     /// Until the plan is linked, what comes on its links waits in the sockets.
-    unread: Option<Vec<ToRank>>,
-    window: usize,
-    kept: BTreeMap<usize, Vec<u8>>,
-    /// Input and output by operation. They are freed the moment that it completes.
-    memory: BTreeMap<u64, (Option<Vec<u8>>, Vec<u8>)>,
-    /// Where each slice was first read from, for the sabotage that reads it there again.
-    offsets: BTreeMap<u64, usize>,
-    posted: usize,
+    unread: Option<Vec<(End, News)>>,
+    /// How long the set-up of the next link takes, and how late the next post is.
+    pub setup_delay: Option<Time>,
+    pub post_delay: Option<Time>,
     pub connected: bool,
-    pub results: Vec<Vec<u8>>,
+    pub last_post: Time,
+    /// When it first learnt that a rank is gone.
+    pub warned: Option<Time>,
     pub outcome: Option<Result<(), String>>,
-    pub frames: usize,
-    pub replays: usize,
 }
 
-struct Port {
-    link: Link,
-    open: bool,
-    incoming: Option<(Frame, Destination)>,
+pub enum Leader {
+    Here(Box<Coordination>),
+    Remote(End),
+}
+
+struct Joining {
+    placement: Placement,
+    first_shard: usize,
+    slots: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    end: Option<End>,
+    is_attached: bool,
+    destination: Option<Destination>,
 }
 
 impl<'a> Rank<'a> {
-    pub fn new(index: usize, scenario: &'a Scenario) -> Self {
-        Self {
+    pub fn start(index: usize, scenario: &'a Scenario, network: &mut Network) -> Self {
+        let leader = if index == 0 {
+            Leader::Here(Box::new(Coordination::new(scenario, network)))
+        } else {
+            Leader::Remote(network.dial(
+                index,
+                network.servers,
+                Purpose::Control,
+                &scenario.terms.rank,
+            ))
+        };
+        let mut rank = Self {
             index,
             scenario,
+            caller: Caller::new(index, scenario),
             member: Member::default(),
-            pipeline: Pipeline::new(scenario.wire),
+            leader,
+            epoch: 0,
             sessions: BTreeMap::new(),
-            ports: Vec::new(),
+            joining: BTreeMap::new(),
+            links: Vec::new(),
+            missing_links: 0,
             unread: None,
-            window: 0,
-            kept: BTreeMap::new(),
-            memory: BTreeMap::new(),
-            offsets: BTreeMap::new(),
-            posted: 0,
+            setup_delay: None,
+            post_delay: None,
             connected: false,
-            results: Vec::new(),
+            last_post: 0,
+            warned: None,
             outcome: None,
-            frames: 0,
-            replays: 0,
-        }
-    }
-
-    pub fn take(&mut self, event: ToRank, network: &mut Network) -> Result<(), String> {
-        self.react(event, network)?;
-        self.member.review(&self.pipeline);
-        while let Some(action) = self.member.next_action() {
-            self.act(action, network)?;
-        }
-        if self.pipeline.has_queued(0) {
-            network.soon(Event::Rank(self.index, ToRank::Dispatch));
-        }
-        Ok(())
-    }
-
-    /// Lets the coordinator and the hosts find out that the rank has ended.
-    pub fn disconnect(&mut self, ending: Ending, network: &mut Network) {
-        let news = match ending {
-            Ending::Closed => ToCoordinator::Closed(self.index),
-            Ending::Silent => ToCoordinator::Silent(self.index),
         };
-        network.send_ending(Pipe::Reports(self.index), ending, Event::Coordinator(news));
-        if ending == Ending::Closed {
-            self.drop_links(network);
-        }
-        for (host, (_, session, _)) in std::mem::take(&mut self.sessions) {
-            network.send_ending(
-                Pipe::Session(session, true),
-                ending,
-                Event::Host(host.into(), ToHost::SessionEnded(session)),
-            );
-        }
+        let hello = Hello {
+            rank: index as u32,
+            ranks: scenario.ranks as u32,
+            host_name: Text::of(format_args!("node{index}")),
+            link_rate: Some(1000),
+            settings: Ok(Vec::new()),
+            worker: scenario.worker_shards.then(|| (address(network.servers + index), 2)),
+        };
+        rank.report(Report::Hello(hello), network);
+        rank.settle(network).unwrap();
+        rank
     }
 
-    fn react(&mut self, event: ToRank, network: &mut Network) -> Result<(), String> {
-        match event {
-            ToRank::Order(mut order) => {
-                if let (Order::Plan(plan), Some(Sabotage::ResumeLate)) =
-                    (&mut *order, self.scenario.sabotage)
-                {
-                    plan.resume += u64::from(plan.resume > 0);
-                }
-                self.member.handle_order(*order, &mut self.pipeline);
+    pub fn take_event(&mut self, event: ToRank, network: &mut Network) -> Result<(), String> {
+        match (event, &mut self.leader) {
+            (ToRank::Post, _) => self.post(network),
+            (ToRank::Dispatch, _) => self.dispatch(network)?,
+            (ToRank::Upgraded(link), _) => self.link_ready(link, network),
+            (ToRank::Tick, Leader::Here(coordination)) => coordination.tick(self.scenario, network),
+            (ToRank::Tick, _) => unreachable!(),
+        }
+        self.settle(network)
+    }
+
+    pub fn take(&mut self, end: End, news: News, network: &mut Network) -> Result<(), String> {
+        let purpose = network.purpose(end);
+        match (purpose, news, &mut self.leader) {
+            (Purpose::Control | Purpose::Absent, news, Leader::Here(coordination)) => {
+                coordination.take(end, news, network);
             }
-            ToRank::Probed(id, finding) => self.member.probed(id, *finding),
-            ToRank::Joined(session, epoch, slots) => {
-                let current =
-                    self.ports.first().is_some_and(|port| u64::from(port.link.epoch) == epoch);
-                match (self.host_id(session).filter(|_| current), slots) {
-                    (Some(id), Some(slots)) => self.member.joined(id, slots),
-                    (Some(id), None) => {
-                        self.close(session, network);
-                        self.member.host_lost(id, "refused".to_owned());
-                    }
-                    (None, _) => {}
-                }
+            (Purpose::Absent, ..) => network.keep_alive(end),
+            (_, News::Sent, _) => {}
+            (_, News::Message(Message::Order(order)), _) => {
+                self.handle_order(Rc::unwrap_or_clone(order), network);
             }
-            ToRank::Draining(session) => {
-                self.host_id(session).into_iter().for_each(|id| self.member.host_draining(id))
-            }
-            ToRank::SessionEnded(session, ending) => {
-                let Some(id) = self.host_id(session) else { return Ok(()) };
-                self.close(session, network);
-                match ending {
-                    Ending::Closed => self.member.host_lost(id, "closed".to_owned()),
-                    Ending::Silent => {
-                        self.member.host_silent(id, "silent".to_owned(), &self.pipeline)
-                    }
+            (_, News::Message(Message::Reply(reply)), _) => {
+                if let Err(fault) = self.handle_reply(end, &reply, network) {
+                    network.close(end);
+                    self.connection_lost(purpose, fault, network);
                 }
             }
-            ToRank::Post => self.post(network),
-            ToRank::Dispatch => {
-                while self.unread.is_none()
-                    && self.dispatch(network)?
-                    && network.random.u16(..self.window as u16) > 0
-                {}
+            (Purpose::Link(.., shard), news, _) if self.links[usize::from(shard)].is_attached => {
+                self.receive(end, news, network)?;
             }
-            on_link => match &mut self.unread {
-                Some(unread) => unread.push(on_link),
-                None => self.receive(on_link, network)?,
-            },
+            (_, News::Ended(cause), _) => self.connection_lost(purpose, cause.into(), network),
+            (_, news, _) => return Err(format!("{news:?} came on {purpose:?}")),
+        }
+        self.settle(network)
+    }
+
+    /// Runs the machines until they have nothing more to say.
+    fn settle(&mut self, network: &mut Network) -> Result<(), String> {
+        self.member.review(&self.caller.pipeline);
+        loop {
+            if let Some(action) = self.member.next_action() {
+                self.act(action, network)?;
+            } else if let Leader::Here(coordination) = &mut self.leader
+                && let Some(order) = coordination.broadcast(network)
+            {
+                self.handle_order(order, network);
+            } else {
+                break;
+            }
+        }
+        if self.caller.pipeline.has_queued(0) {
+            network.clock.soon(Event::Rank(self.index, ToRank::Dispatch));
         }
         Ok(())
     }
@@ -151,235 +164,264 @@ impl<'a> Rank<'a> {
     fn act(&mut self, action: Action, network: &mut Network) -> Result<(), String> {
         match action {
             Action::Report(report) => self.report(report, network),
-            Action::Probe(id, peer) => {
-                let host = usize::from(peer.address.port());
-                network.soon(Event::Host(host, ToHost::Probe(self.index, id)));
+            Action::Probe(host, peer) => {
+                let end = self.dial(&peer, Purpose::Probe(host), network);
+                request(end, Request::Probe(Ports::default()), network);
             }
             Action::Join(plan) => self.join(&plan, network),
             Action::Link(plan, routes) => self.link(&plan, &routes, network)?,
             Action::Started => {
                 if !std::mem::replace(&mut self.connected, true) {
-                    network.soon(Event::Rank(self.index, ToRank::Post));
+                    network.clock.soon(Event::Rank(self.index, ToRank::Post));
                 }
             }
-            Action::Fail(cause) => self.outcome = Some(Err(cause)),
+            Action::Fail(cause) => self.outcome = Some(Err(cause.to_string())),
             Action::Release => self.outcome = Some(Ok(())),
         }
         Ok(())
     }
 
-    pub fn report(&self, report: Report, network: &mut Network) {
-        network.send(
-            Pipe::Reports(self.index),
-            Event::Coordinator(ToCoordinator::Report(self.index, Box::new(report))),
-        );
+    fn report(&mut self, report: Report, network: &mut Network) {
+        match &mut self.leader {
+            Leader::Here(coordination) => coordination.report(0, report, network),
+            Leader::Remote(end) => network.send(*end, Message::Report(Rc::new(report))),
+        }
+    }
+
+    fn handle_order(&mut self, mut order: Order, network: &mut Network) {
+        if let (Order::Plan(plan), Some(Sabotage::ResumeLate)) =
+            (&mut order, self.scenario.sabotage)
+        {
+            plan.resume += u64::from(plan.resume > 0);
+        }
+        if matches!(order, Order::Gone { .. } | Order::Fail { .. }) {
+            self.warned.get_or_insert(network.clock.now);
+        }
+        network.steps.push(match order {
+            Order::Survey(_) => "survey",
+            Order::Plan(_) => "plan",
+            Order::Go => "go",
+            Order::Halt => "halt",
+            Order::Flush { .. } => "flush",
+            Order::Gone { .. } => "gone",
+            Order::Fail { .. } => "fail",
+        });
+        self.member.handle_order(order, &mut self.caller.pipeline);
+    }
+
+    fn handle_reply(
+        &mut self,
+        end: End,
+        reply: &Reply,
+        network: &mut Network,
+    ) -> Result<(), HostFault> {
+        match (network.purpose(end), reply) {
+            (Purpose::Probe(host), Reply::Info(info)) => {
+                network.close(end);
+                self.member.probed(host, Ok(info.clone()));
+            }
+            (Purpose::Session(host), Reply::Draining) => self.member.host_draining(host),
+            (Purpose::Session(_), &Reply::Joined { epoch, .. }) if epoch != self.epoch => {}
+            (Purpose::Session(host), Reply::Joined { slots, .. }) => {
+                network.steps.push("joined");
+                self.attach(host, slots.clone()?, network);
+            }
+            (Purpose::Link(.., shard), Reply::Attached(_)) => {
+                self.links[usize::from(shard)].is_attached = true;
+                network.set_served(end, false);
+                match self.setup_delay.take() {
+                    Some(delay) => {
+                        network.clock.after(delay, Event::Rank(self.index, ToRank::Upgraded(end)))
+                    }
+                    None => self.link_ready(end, network),
+                }
+            }
+            (_, Reply::Refused(refusal)) => return Err(refusal.clone().into()),
+            _ => unreachable!("{reply:?}"),
+        }
+        Ok(())
+    }
+
+    fn connection_lost(&mut self, purpose: Purpose, fault: HostFault, network: &mut Network) {
+        match (purpose, fault) {
+            (Purpose::Probe(host), fault) => self.member.probed(host, Err(fault)),
+            (Purpose::Session(host), fault) => {
+                self.sessions.remove(&host);
+                if matches!(&fault, HostFault::Connection(cause) if cause.is_timeout()) {
+                    self.member.host_silent(host, fault, &self.caller.pipeline);
+                } else {
+                    self.member.host_lost(host, fault);
+                }
+            }
+            (Purpose::Link(host, ..), fault) => self.member.host_lost(host, fault),
+            (_, HostFault::Connection(cause)) => {
+                let name = RankName { rank: 0, place: None };
+                let order = match cause {
+                    Disconnect::Closed => Order::Gone { cause: GroupFailure::RankEnded(name) },
+                    cause => Order::Fail { cause: GroupFailure::RankLost(name, cause) },
+                };
+                self.handle_order(order, network);
+            }
+            _ => unreachable!(),
+        }
+    }
+
+    fn dial(&self, peer: &Peer, purpose: Purpose, network: &mut Network) -> End {
+        let terms = self.scenario.terms.for_host(peer, matches!(purpose, Purpose::Probe(_)));
+        network.dial(self.index, peer.address.port().into(), purpose, terms)
     }
 
     fn join(&mut self, plan: &Plan, network: &mut Network) {
-        self.drop_links(network);
-        self.unread = Some(Vec::new());
+        self.links.drain(..).filter_map(|link| link.end).for_each(|end| network.abandon(end));
+        (self.epoch, self.unread) = (plan.epoch, Some(Vec::new()));
+        self.joining.clear();
         let mut earlier = std::mem::take(&mut self.sessions);
-        for placement in &plan.placements {
-            let host = placement.peer.address.port();
-            let session = earlier
-                .remove(&host)
-                .map_or_else(|| network.dial(self.index, host.into()), |(_, session, _)| session);
-            self.sessions.insert(host, (placement.host, session, self.ports.len()));
-            let link = |shard| Link { session, epoch: plan.epoch as u16, shard };
-            self.ports.extend((0..placement.shards as u16).map(|shard| Port {
-                link: link(shard),
-                open: true,
-                incoming: None,
-            }));
-            let spec = ShardSpec {
-                ranks: self.scenario.ranks,
-                slots: placement.slots as usize,
-                slice_bytes: plan.geometry.slice_bytes as usize,
-                worker: placement.peer.worker.map(|rank| rank as usize),
+        for placement @ &Placement { host, ref peer, shards, slots, .. } in &plan.placements {
+            let first_shard = self.links.len();
+            self.joining
+                .insert(host, Joining { placement: placement.clone(), first_shard, slots: 0 });
+            self.links.resize(first_shard + shards as usize, Link::default());
+            let session = earlier.remove(&host);
+            let session =
+                session.unwrap_or_else(|| self.dial(peer, Purpose::Session(host), network));
+            self.sessions.insert(host, session);
+            let (ranks, slice_bytes) = (self.scenario.ranks as u32, plan.geometry.slice_bytes);
+            let join = Join {
+                group: GROUP,
+                epoch: plan.epoch,
+                rank: self.index as u32,
+                host_name: Text::default(),
+                shape: Shape { ranks, shards, slots, slice_bytes, worker: peer.worker },
+                ports: Ports::default(),
             };
-            let join = ToHost::Join(session, plan.epoch, placement.shards as usize, Box::new(spec));
-            network.send(Pipe::Session(session, true), Event::Host(host.into(), join));
+            request(session, Request::Join(join), network);
         }
-        earlier.into_values().for_each(|(_, session, _)| self.close(session, network));
+        self.missing_links = self.links.len();
+        earlier.into_values().for_each(|session| network.close(session));
+    }
+
+    fn attach(&mut self, host: HostId, slots: u32, network: &mut Network) {
+        self.joining.entry(host).and_modify(|it| it.slots = slots.min(it.placement.slots));
+        let Joining { placement, first_shard, .. } = &self.joining[&host];
+        for (shard, index) in (0..placement.shards).zip(*first_shard..) {
+            let end = self.dial(
+                &placement.peer,
+                Purpose::Link(host, shard as u16, index as u16),
+                network,
+            );
+            self.links[index].end = Some(end);
+            let (epoch, rank) = (self.epoch, self.index as u32);
+            request(end, Request::Attach { group: GROUP, epoch, rank, shard }, network);
+        }
+    }
+
+    fn link_ready(&mut self, end: End, network: &Network) {
+        if self.shard_of(end, network).is_none() {
+            return;
+        }
+        self.missing_links -= 1;
+        if self.missing_links == 0 {
+            for (host, Joining { slots, .. }) in std::mem::take(&mut self.joining) {
+                self.member.joined(host, slots);
+            }
+        }
     }
 
     fn link(&mut self, plan: &Plan, routes: &[Route], network: &mut Network) -> Result<(), String> {
-        if let Err(cause) = self.pipeline.restart(plan.geometry, plan.resume, routes, 1) {
-            self.member.fail(cause);
+        if let Err(cause) = self.caller.restart(plan, routes) {
+            let name = RankName { rank: self.index as u32, place: None };
+            self.member.fail(GroupFailure::AtRank(name, cause.into()));
             return Ok(());
         }
-        self.window = plan.geometry.window as usize;
         self.member.linked();
-        self.unread.take().into_iter().flatten().try_for_each(|event| self.receive(event, network))
+        self.links.iter().filter_map(|link| link.end).for_each(|end| network.set_served(end, true));
+        let mut unread = self.unread.take().into_iter().flatten();
+        unread.try_for_each(|(end, news)| self.receive(end, news, network))
     }
 
-    /// Mostly posts right away, and is sometimes late by far more than the peer timeout.
+    /// Mostly posts right away, and is sometimes late by a few of the coordinator's ticks.
     fn post(&mut self, network: &mut Network) {
-        let operation = self.posted;
-        if let Some(number) = self.pipeline.post(self.scenario.work(self.index, operation)) {
-            let input = self.scenario.input(self.index, operation);
-            let (_, in_place) = self.scenario.operations[operation];
-            let memory = if in_place {
-                (None, input)
-            } else {
-                (Some(input.clone()), vec![0xdd; input.len()])
-            };
-            self.memory.insert(number, memory);
-            self.posted += 1;
+        self.last_post = network.clock.now;
+        if self.caller.post() {
+            let random = &mut network.clock.random;
+            let most =
+                if random.u8(..40) == 0 { 2 * SECOND } else { [1, 1, 100][random.usize(..3)] };
+            let delay = self.post_delay.take().unwrap_or_else(|| random.u64(1..=most));
+            network.clock.after(delay, Event::Rank(self.index, ToRank::Post));
         }
-        if self.posted < self.scenario.operations.len() {
-            let most = if network.random.u8(..40) == 0 {
-                10 * TICK
-            } else {
-                network.random.choice([1, 1, 100]).unwrap()
-            };
-            let delay = network.random.u64(1..=most);
-            network.after(delay, Event::Rank(self.index, ToRank::Post));
-        }
+        network.steps.push("post");
     }
 
-    fn dispatch(&mut self, network: &mut Network) -> Result<bool, String> {
-        let Some(Dispatch { shard, slice, mut place, mut input_offset }) =
-            self.pipeline.dispatch(0)
-        else {
-            return Ok(false);
-        };
-        self.replays += usize::from(input_offset.is_none());
-        match self.scenario.sabotage {
-            Some(Sabotage::KeepOneWindow) => place %= self.window,
-            Some(Sabotage::ReplayFromInput) if self.memory.contains_key(&slice.operation) => {
-                input_offset =
-                    Some(*self.offsets.entry(slice.index).or_insert(input_offset.unwrap_or(0)));
+    fn dispatch(&mut self, network: &mut Network) -> Result<(), String> {
+        while self.unread.is_none()
+            && let Some((shard, data)) = self.caller.dispatch()?
+        {
+            if let Some(end) = self.links[shard].end {
+                network.send(end, Message::Data(Box::new(data)));
             }
-            _ => {}
+            if network.clock.random.usize(..self.caller.window()) == 0 {
+                break;
+            }
         }
-        if let Some(offset) = input_offset {
-            let (input, output) =
-                self.memory.get(&slice.operation).ok_or("read an input that was freed")?;
-            let input = &input.as_ref().unwrap_or(output)[offset..][..slice.memory_len()];
-            self.kept.insert(place, if slice.narrowed { narrow(input) } else { input.to_vec() });
-        }
-        if self.kept.len() > 2 * self.window {
-            return Err("a rank ran past its memory".to_owned());
-        }
-        let Port { link, open, .. } = self.ports[shard];
-        if open {
-            let mut bytes = self.kept[&place].clone();
-            bytes.resize(slice.len as usize, 0);
-            let host = usize::from(link.session.host);
-            network.send(Pipe::Link(link, true), Event::Host(host, ToHost::Header(link, slice)));
-            network.send(
-                Pipe::Link(link, true),
-                Event::Host(host, ToHost::Payload(link, bytes.into())),
-            );
-            self.frames += 1;
-        }
-        Ok(true)
+        Ok(())
     }
 
-    fn receive(&mut self, event: ToRank, network: &mut Network) -> Result<(), String> {
-        let (ToRank::Header(link, _) | ToRank::Payload(link, _) | ToRank::LinkEnded(link)) = event
-        else {
-            unreachable!()
-        };
-        let hint = self.sessions.get(&link.session.host).map_or(0, |&(_, _, first)| first);
-        let Some(shard) = (hint..self.ports.len())
-            .find(|&shard| self.ports[shard].link == link && self.ports[shard].open)
-        else {
+    fn receive(&mut self, end: End, news: News, network: &mut Network) -> Result<(), String> {
+        if let Some(unread) = &mut self.unread {
+            unread.push((end, news));
             return Ok(());
-        };
-        let notice = match (event, self.ports[shard].incoming.take()) {
-            (ToRank::Header(_, frame @ Frame::Result(slice)), _) => {
-                let landing =
-                    self.pipeline.expect(shard, &slice).ok_or("a result came that was not owed")?;
-                // A result that is cut short has already spoilt what it was landing on.
-                self.write(frame, landing, &vec![0xee; slice.len as usize])?;
-                self.ports[shard].incoming = Some((frame, landing));
-                return Ok(());
-            }
-            (ToRank::Header(_, frame), _) => {
-                self.ports[shard].incoming = Some((frame, Destination::Discard));
-                return Ok(());
-            }
-            (ToRank::Payload(_, bytes), Some((frame @ Frame::Result(slice), landing))) => {
-                self.write(frame, landing, &bytes)?;
-                self.frames += 1;
-                self.pipeline.received(slice.index);
-                self.collect();
-                return Ok(());
-            }
-            (ToRank::Payload(_, text), Some((Frame::Notice { fatal, .. }, _))) => {
-                Notice { fatal, text: String::from_utf8(text.into()).unwrap() }
-            }
-            _ => Notice { fatal: false, text: "connection closed".to_owned() },
-        };
-        if !["lost rank", "ranks disagree", "connection closed"]
-            .iter()
-            .any(|known| notice.text.starts_with(known))
-        {
-            return Err(format!("a shard ran past its memory: {}", notice.text));
         }
-        self.close_link(shard, network);
-        self.member.shard_ended(shard, notice, &self.pipeline);
+        let Some(shard) = self.shard_of(end, network) else { return Ok(()) };
+        let notice = match news {
+            News::Header(frame) => {
+                if let Frame::Result(slice, _) = *frame {
+                    self.links[shard].destination = Some(self.caller.expect(shard, &slice)?);
+                    network.steps.push("result header");
+                }
+                return Ok(());
+            }
+            News::Message(Message::Data(data)) => match *data {
+                (Frame::Result(slice, _), Source::Bytes(bytes)) => {
+                    let destination = self.links[shard].destination.take().unwrap();
+                    if self.caller.store(&slice, destination, &bytes)? {
+                        self.leave();
+                    }
+                    network.steps.push("result");
+                    return Ok(());
+                }
+                (Frame::Notice, Source::Bytes(bytes)) => decode(&bytes).unwrap(),
+                _ => unreachable!(),
+            },
+            News::Ended(cause) => Notice::from(cause),
+            _ => unreachable!(),
+        };
+        if let Notice::Fatal(GroupFailure::PastCredit(_))
+        | Notice::Host(HostFault::CannotReduce(_)) = notice
+        {
+            return Err(format!("a shard ran past its memory: {notice:?}"));
+        }
+        network.abandon(end);
+        network.steps.push("notice");
+        self.links[shard].end = None;
+        self.member.shard_ended(shard, notice, &self.caller.pipeline);
         Ok(())
     }
 
-    fn write(&mut self, frame: Frame, landing: Destination, bytes: &[u8]) -> Result<(), String> {
-        if let (Frame::Result(slice), Destination::Output(offset)) = (frame, landing) {
-            let (_, output) =
-                self.memory.get_mut(&slice.operation).ok_or("wrote an output that was freed")?;
-            output[offset..][..slice.memory_len()].copy_from_slice(&if slice.narrowed {
-                widen(bytes)
-            } else {
-                bytes.to_vec()
-            });
-        }
-        Ok(())
-    }
-
-    /// Takes the results of completed operations, and closes after the last.
-    fn collect(&mut self) {
-        while let Some(oldest) = self
-            .memory
-            .first_entry()
-            .filter(|oldest| *oldest.key() < self.pipeline.in_flight().start)
-        {
-            self.results.push(oldest.remove().1);
-            if self.results.len() < self.scenario.operations.len() {
-                continue;
-            }
-            if self.scenario.abrupt_exit || self.scenario.sabotage == Some(Sabotage::CloseAtOnce) {
-                self.outcome = Some(Ok(()));
-            } else if !self.scenario.ends_at_results {
-                self.member.leave(&self.pipeline);
-            }
+    fn leave(&mut self) {
+        if self.scenario.abrupt_exit || self.scenario.sabotage == Some(Sabotage::CloseAtOnce) {
+            self.outcome = Some(Ok(()));
+        } else if !self.scenario.is_vast {
+            self.member.leave(&self.caller.pipeline);
         }
     }
 
-    fn host_id(&self, session: Session) -> Option<HostId> {
-        self.sessions.get(&session.host).filter(|&&(_, own, _)| own == session).map(|&(id, ..)| id)
+    /// None for a link that has been given up.
+    fn shard_of(&self, end: End, network: &Network) -> Option<usize> {
+        let Purpose::Link(.., shard) = network.purpose(end) else { return None };
+        (self.links.get(usize::from(shard))?.end == Some(end)).then_some(shard.into())
     }
+}
 
-    fn close(&mut self, session: Session, network: &mut Network) {
-        self.sessions.remove(&session.host);
-        network.send(
-            Pipe::Session(session, true),
-            Event::Host(session.host.into(), ToHost::SessionEnded(session)),
-        );
-    }
-
-    fn close_link(&mut self, shard: usize, network: &mut Network) {
-        let Port { link, open, .. } = &mut self.ports[shard];
-        if std::mem::take(open) {
-            network.send(
-                Pipe::Link(*link, true),
-                Event::Host(link.session.host.into(), ToHost::LinkEnded(*link)),
-            );
-        }
-    }
-
-    fn drop_links(&mut self, network: &mut Network) {
-        (0..self.ports.len()).for_each(|shard| self.close_link(shard, network));
-        self.ports.clear();
-    }
+fn request(end: End, request: Request, network: &mut Network) {
+    network.send(end, Message::Request(Rc::new(request)));
 }

@@ -1,12 +1,22 @@
 //! What a schedule's group does, and what befalls it.
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
 use fastrand::Rng;
-use sumcast_allreduce::Wire;
-use sumcast_allreduce::machine::Work;
-use sumcast_allreduce::plan::Tuning;
+use sumcast_allreduce::machine::{ShardSpec, Work};
+use sumcast_allreduce::plan::{MIN_SLOTS, Tuning};
+use sumcast_allreduce::wire::Peer;
+use sumcast_allreduce::wire::session::GroupKey;
+use sumcast_allreduce::{Access, Dialer, Wire};
+use sumcast_fabric::Handle;
+use sumcast_fabric::connection::Dial;
 use sumcast_kernels::{DataType, ReduceOp, narrow_to_bf16, reference, widen_from_bf16};
 
-use crate::event::STEPS;
+use crate::clock::{PEER_TIMEOUT, duration};
+use crate::fault::{DATA_STEPS, Kind, RECOVERY_STEPS, STEPS, Strike};
+
+pub const GROUP: GroupKey = [7; 16];
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -17,51 +27,27 @@ pub struct Scenario {
     pub worker_shards: bool,
     pub wire: Wire,
     pub tuning: Tuning,
-    /// Whether servers grant fewer slots than they are asked for.
+    /// Whether some servers grant fewer slots than they are asked for.
     pub tight_memory: bool,
     /// Each operation, and whether it is in place.
     pub operations: Vec<(Work, bool)>,
     /// Whether ranks that have finished exit without closing.
     pub abrupt_exit: bool,
-    /// Whether to skip the closing, which is slow to simulate for a thousand ranks.
-    pub ends_at_results: bool,
+    /// Whether to do without heartbeats and the closing, which are slow for a million connections.
+    pub is_vast: bool,
     /// A rank that gets the count of an operation wrong.
     pub dissent: Option<(usize, usize)>,
     pub strikes: Vec<Strike>,
     pub sabotage: Option<Sabotage>,
+    pub terms: Terms,
 }
 
-/// A fault that comes right after `step` has happened `after` times.
-#[derive(Clone, Copy, Debug)]
-pub struct Strike {
-    pub step: &'static str,
-    pub after: usize,
-    pub fault: Fault,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Fault {
-    KillServer {
-        host: usize,
-        restart: bool,
-    },
-    FreezeServer {
-        host: usize,
-    },
-    DrainServer {
-        host: usize,
-    },
-    /// One rank loses one host, worker or server, for a while.
-    Partition {
-        rank: usize,
-        host: usize,
-    },
-    KillRank {
-        rank: usize,
-    },
-    FreezeRank {
-        rank: usize,
-    },
+/// The real ones on which ranks dial.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub rank: Dial,
+    /// For a server and a worker, each to use it and to probe it.
+    hosts: [[Dial; 2]; 2],
 }
 
 /// A mistake in the driver, which the checks must notice.
@@ -73,36 +59,22 @@ pub enum Sabotage {
     CloseAtOnce,
 }
 
-impl Fault {
-    pub const KINDS: [&str; 6] = [
-        "killed server",
-        "frozen server",
-        "draining server",
-        "partition",
-        "killed rank",
-        "frozen rank",
-    ];
-
-    pub fn kind(self) -> &'static str {
-        Self::KINDS[match self {
-            Self::KillServer { .. } => 0,
-            Self::FreezeServer { .. } => 1,
-            Self::DrainServer { .. } => 2,
-            Self::Partition { .. } => 3,
-            Self::KillRank { .. } => 4,
-            Self::FreezeRank { .. } => 5,
-        }]
+impl Terms {
+    fn new() -> Self {
+        let leader = Handle { address: address(0), secret: [0; 32], listener: 0 };
+        let (access, peer_timeout) = (Access::default(), duration(PEER_TIMEOUT));
+        let dialer = Dialer { access, leader, peer_timeout, failover: true };
+        let peers = [None, Some(0)].map(|worker| Peer { address: address(0), worker });
+        let hosts = peers.map(|peer| [dialer.host(&peer), dialer.probe(&peer)]);
+        Self { rank: dialer.rank(&leader), hosts }
     }
 
-    /// The host that it strikes, unless it strikes a rank.
-    pub fn host(self) -> Option<usize> {
-        match self {
-            Self::KillServer { host, .. }
-            | Self::FreezeServer { host }
-            | Self::DrainServer { host }
-            | Self::Partition { host, .. } => Some(host),
-            Self::KillRank { .. } | Self::FreezeRank { .. } => None,
-        }
+    pub fn for_host(&self, peer: &Peer, is_probe: bool) -> &Dial {
+        &self.hosts[usize::from(peer.worker.is_some())][usize::from(is_probe)]
+    }
+
+    pub fn probe_timeout(&self) -> Duration {
+        self.hosts[0][1].timeout
     }
 }
 
@@ -138,25 +110,15 @@ impl Scenario {
             },
             tight_memory: random.bool(),
             abrupt_exit: random.u8(..6) == 0,
-            ends_at_results: false,
+            is_vast: false,
             dissent: (ranks > 1 && random.u8(..20) == 0)
                 .then(|| (random.usize(..ranks), random.usize(..operations.len()))),
             operations,
             strikes: Vec::new(),
             sabotage: None,
+            terms: Terms::new(),
         };
-        scenario.strikes =
-            (0..random.usize(0..=4)).map(|order| scenario.strike(&mut random, order)).collect();
-        // This step only ever follows a fault of its own kind.
-        if !scenario.servers.is_empty()
-            && scenario.strikes.iter().any(|strike| strike.step == "draining")
-        {
-            scenario.strikes.push(Strike {
-                step: "go",
-                after: 1,
-                fault: Fault::DrainServer { host: 0 },
-            });
-        }
+        scenario.add_strikes(&mut random);
         scenario
     }
 
@@ -180,15 +142,26 @@ impl Scenario {
                 true,
             )],
             abrupt_exit: false,
-            ends_at_results: true,
+            is_vast: true,
             dissent: None,
             strikes: Vec::new(),
             sabotage: None,
+            terms: Terms::new(),
         }
     }
 
     pub fn hosts(&self) -> usize {
         self.servers.len() + if self.worker_shards { self.ranks } else { 0 }
+    }
+
+    pub fn max_memory(&self, host: usize) -> u64 {
+        if !self.tight_memory || host >= self.servers.len() || host % 2 == 1 {
+            return 1 << 40;
+        }
+        let Tuning { streams, slice_bytes, .. } = self.tuning;
+        let (slots, slice_bytes) = (MIN_SLOTS as usize, slice_bytes.unwrap() as usize);
+        let least = ShardSpec { ranks: self.ranks, slots, slice_bytes, worker: None }.memory();
+        2 * least * u64::from(streams.unwrap())
     }
 
     pub fn work(&self, rank: usize, operation: usize) -> Work {
@@ -218,24 +191,47 @@ impl Scenario {
         }
     }
 
-    /// The first strike mostly hits the data path, so that later ones find a recovery under way.
-    fn strike(&self, random: &mut Rng, order: usize) -> Strike {
-        let steps = if order == 0 && random.u8(..3) > 0 { &STEPS[..5] } else { &STEPS };
-        let (rank, server) = (random.usize(..self.ranks), random.choice(0..self.servers.len()));
-        let fault = match (random.u8(..14), server) {
-            (0, _) => Fault::KillRank { rank },
-            (1, _) => Fault::FreezeRank { rank },
-            (2..7, Some(host)) => Fault::KillServer { host, restart: random.bool() },
-            (7..9, Some(host)) => Fault::FreezeServer { host },
-            (9..11, Some(host)) => Fault::DrainServer { host },
-            _ => Fault::Partition { rank, host: random.usize(..self.hosts()) },
-        };
-        let most = random.choice([2, 8, 60]).unwrap();
-        Strike { step: steps[random.usize(..steps.len())], after: random.usize(1..=most), fault }
+    /// Successive seeds aim each kind of fault at each step. Half of them add others at random.
+    fn add_strikes(&mut self, random: &mut Rng) {
+        let aim = self.seed as usize / Kind::ALL.len() % STEPS.len();
+        let kind = Kind::ALL[self.seed as usize % Kind::ALL.len()];
+        self.add_strike(STEPS[aim], kind, random);
+        if RECOVERY_STEPS.contains(&aim) {
+            let cause =
+                if STEPS[aim] == "draining" { Kind::DrainingServer } else { Kind::KilledServer };
+            self.add_strike(STEPS[random.usize(..DATA_STEPS)], cause, random);
+        } else if matches!(kind, Kind::Reset | Kind::RepeatedResets) && random.bool() {
+            self.add_strike("post", Kind::DrainingServer, random);
+        }
+        // Those that cost no timeout come oftener. The first mostly hits the data path, so that
+        // later ones find a recovery under way.
+        let quick = [Kind::KilledServer, Kind::DrainingServer, Kind::Reset, Kind::RepeatedResets];
+        for order in 0..random.choice([0, 0, 0, 1, 2, 3]).unwrap() {
+            let steps =
+                if order == 0 && random.u8(..3) > 0 { &STEPS[..DATA_STEPS] } else { &STEPS };
+            let kinds = if random.bool() { &quick[..] } else { &Kind::ALL };
+            self.add_strike(
+                steps[random.usize(..steps.len())],
+                kinds[random.usize(..kinds.len())],
+                random,
+            );
+        }
+    }
+
+    fn add_strike(&mut self, step: &'static str, kind: Kind, random: &mut Rng) {
+        let is_frequent = STEPS[..DATA_STEPS].contains(&step) || step == "post";
+        let most = random.choice(if is_frequent { [2, 8, 60] } else { [1, 2, 8] }).unwrap();
+        let (after, fault) = (random.usize(1..=most), kind.choose(self, random));
+        self.strikes.extend(fault.map(|fault| Strike { step, after, kind, fault }));
     }
 }
 
-pub fn narrow(bytes: &[u8]) -> Vec<u8> {
+/// A host's port is its number.
+pub fn address(host: usize) -> SocketAddr {
+    ([127, 0, 0, 1], host as u16).into()
+}
+
+fn narrow(bytes: &[u8]) -> Vec<u8> {
     let mut narrowed = vec![0; bytes.len() / 2];
     narrow_to_bf16(bytes, &mut narrowed).unwrap();
     narrowed

@@ -1,96 +1,48 @@
-//! Runs one schedule to its end and judges it.
+//! Runs one schedule to its end.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
-use sumcast_allreduce::machine::{Coordinator, Policy};
-use sumcast_allreduce::wire::control::{Hello, Order, Report};
-
-use crate::event::{
-    Ending, Event, Network, PEER_TIMEOUT, Pipe, TICK, Time, ToCoordinator, ToHost, ToRank,
-};
-use crate::host::{Host, Load};
+use crate::clock::{Event, PEER_TIMEOUT, SECOND, Time};
+use crate::connection::End;
+use crate::fault::{Fault, Strike};
+use crate::host::Host;
+use crate::network::{Cut, Network, News, Process, Purpose};
 use crate::rank::Rank;
-use crate::scenario::{Fault, Scenario};
+use crate::scenario::Scenario;
+use crate::verdict::Tally;
 
 /// Far longer than any schedule's lateness and timeouts add up to.
-const HANG: Time = 2_000 * TICK;
+const HANG: Time = 40 * PEER_TIMEOUT;
 
 pub struct World<'a> {
-    scenario: &'a Scenario,
-    network: Network,
-    coordinator: Coordinator,
-    ranks: Vec<Rank<'a>>,
-    hosts: Vec<Host>,
+    pub scenario: &'a Scenario,
+    pub network: Network,
+    pub ranks: Vec<Rank<'a>>,
+    pub hosts: Vec<Host>,
+    /// When each rank ended.
+    pub ends: Vec<Option<Time>>,
+    /// The faults so far, with their times.
+    pub struck: Vec<(Time, Strike)>,
     running: usize,
-    /// Ranks that have all their results, counted only if the schedule ends there.
-    finished: usize,
     steps: BTreeMap<&'static str, usize>,
-    faults: Vec<Fault>,
     verbose: bool,
-    tally: Tally,
-}
-
-/// What a schedule exercised.
-#[derive(Debug, Default)]
-pub struct Tally {
-    /// Each fault's kind, with the step that it followed.
-    pub struck: Vec<(&'static str, &'static str)>,
-    pub plans: usize,
-    pub replays: usize,
-    /// Plans that use a restarted server.
-    pub returns: usize,
-    pub failed: bool,
-    pub frames: usize,
-    pub hosts: Vec<Load>,
-}
-
-/// A host's port is its number.
-fn address(host: usize) -> SocketAddr {
-    ([127, 0, 0, 1], host as u16).into()
 }
 
 impl<'a> World<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
-        let (ranks, servers) = (scenario.ranks, scenario.servers.len());
-        let mut coordinator = Coordinator::new(
-            ranks,
-            Policy {
-                failover: true,
-                tuning: scenario.tuning,
-                timeout_ticks: (PEER_TIMEOUT / TICK) as u32,
-            },
-        );
-        coordinator.set_servers(&(0..servers).map(address).collect::<Vec<_>>());
-        let link_rate = |host: usize| scenario.servers.get(host).copied().unwrap_or(1000);
-        let host =
-            |host| Host::new(host, ranks, link_rate(host), scenario.tight_memory && host % 2 == 0);
-        let mut world = Self {
+        let Scenario { seed, ranks, ref servers, is_vast, .. } = *scenario;
+        let mut network = Network::new(seed, servers.len(), ranks, !is_vast);
+        Self {
             scenario,
-            network: Network::new(scenario.seed),
-            coordinator,
-            ranks: (0..ranks).map(|rank| Rank::new(rank, scenario)).collect(),
-            hosts: (0..scenario.hosts()).map(host).collect(),
+            ranks: (0..ranks).map(|rank| Rank::start(rank, scenario, &mut network)).collect(),
+            hosts: (0..scenario.hosts()).map(|host| Host::new(host, scenario, 0)).collect(),
+            network,
+            ends: vec![None; ranks],
+            struck: Vec::new(),
             running: ranks,
-            finished: 0,
             steps: BTreeMap::new(),
-            faults: Vec::new(),
             verbose: false,
-            tally: Tally::default(),
-        };
-        for rank in 0..ranks {
-            let hello = Hello {
-                rank: rank as u32,
-                ranks: ranks as u32,
-                host_name: format!("node{rank}"),
-                link_rate: Some(1000),
-                settings: Ok(Vec::new()),
-                worker: scenario.worker_shards.then(|| (address(servers + rank), 2)),
-            };
-            world.ranks[rank].report(Report::Hello(hello), &mut world.network);
         }
-        world.network.after(TICK, Event::Coordinator(ToCoordinator::Tick));
-        world
     }
 
     pub fn verbose(self) -> Self {
@@ -98,168 +50,191 @@ impl<'a> World<'a> {
     }
 
     pub fn run(mut self) -> Result<Tally, String> {
-        while self.running > 0 && self.finished < self.ranks.len() {
-            let Some(event) = self.network.next().filter(|_| self.network.now < HANG) else {
-                let stuck = self.ranks.iter().position(|rank| rank.outcome.is_none());
+        while self.running > 0 {
+            if !self.step()? || self.network.clock.now > HANG {
+                let stuck = self.ends.iter().position(Option::is_none);
                 return Err(format!("hang: rank {stuck:?} never ends"));
-            };
-            if self.verbose {
-                println!("{:>6} {event:?}", self.network.now);
             }
-            let step = event.step();
-            self.deliver(event)?;
-            self.strike_after(step);
         }
-        self.judge()?;
-        self.tally.replays = self.ranks.iter().map(|rank| rank.replays).sum();
-        self.tally.frames = self.ranks.iter().map(|rank| rank.frames).sum();
-        self.tally.hosts = self.hosts.iter().map(|host| host.load).collect();
-        Ok(self.tally)
+        let deadline = self.network.clock.now + PEER_TIMEOUT + SECOND;
+        while !self.scenario.is_vast && self.holds_memory() {
+            if !self.step()? || self.network.clock.now > deadline {
+                return Err("a server keeps the memory of a group that has ended".to_owned());
+            }
+        }
+        self.judge()
     }
 
-    fn deliver(&mut self, event: Event) -> Result<(), String> {
-        match event {
-            Event::Coordinator(event) if self.ranks[0].outcome.is_none() => self.coordinate(event),
-            Event::Rank(rank, event) if self.ranks[rank].outcome.is_none() => {
-                let done = |rank: &Rank| rank.results.len() == self.scenario.operations.len();
-                let was_done = done(&self.ranks[rank]);
-                self.ranks[rank].take(event, &mut self.network)?;
-                self.finished += usize::from(
-                    self.scenario.ends_at_results && !was_done && done(&self.ranks[rank]),
-                );
-                if self.ranks[rank].outcome.is_some() {
-                    self.end_rank(rank, Ending::Closed);
-                }
-            }
-            Event::Host(host, event) => self.hosts[host].take(event, &mut self.network)?,
-            _ => {}
+    fn holds_memory(&self) -> bool {
+        self.hosts.iter().zip(&self.network.processes).any(|(Host { admission, .. }, &process)| {
+            process == Process::Running && admission.free_memory() < admission.max_memory()
+        })
+    }
+
+    /// Returns false if nothing more can happen.
+    fn step(&mut self) -> Result<bool, String> {
+        if let Some((end, news)) = self.network.inbox.pop_front() {
+            self.log(&(end, self.network.purpose(end), self.network.process(end), &news));
+            self.tell(end, news)?;
+        } else if let Some(event) = self.network.clock.next() {
+            self.log(&event);
+            self.deliver(event)?;
+        } else {
+            return Ok(false);
+        }
+        while let Some(step) = self.network.steps.pop() {
+            self.strike_after(step);
+        }
+        Ok(true)
+    }
+
+    fn log(&self, what: &impl std::fmt::Debug) {
+        if self.verbose {
+            println!("{:>8} {what:?}", self.network.clock.now);
+        }
+    }
+
+    fn is_running(&self, process: usize) -> bool {
+        self.network.processes[process] == Process::Running
+    }
+
+    fn tell(&mut self, end: End, news: News) -> Result<(), String> {
+        let process = self.network.process(end);
+        let is_closed = self.network.is_supervised && !self.network.is_open(end);
+        if !self.is_running(process) || (is_closed && !matches!(news, News::Ended(_))) {
+            return Ok(());
+        }
+        if end.is_dialer()
+            || matches!(self.network.purpose(end), Purpose::Control | Purpose::Absent)
+        {
+            let rank = process - self.network.servers;
+            self.ranks[rank].take(end, news, &mut self.network)?;
+            self.review(rank);
+        } else {
+            self.hosts[process].take(end, news, &mut self.network);
         }
         Ok(())
     }
 
-    fn coordinate(&mut self, event: ToCoordinator) {
+    fn deliver(&mut self, event: Event) -> Result<(), String> {
         match event {
-            ToCoordinator::Report(rank, report) => self.coordinator.handle_message(rank, *report),
-            ToCoordinator::Closed(rank) => self.coordinator.gone(rank, "connection closed"),
-            ToCoordinator::Silent(rank) => self.coordinator.silent(rank, "was silent"),
-            ToCoordinator::Tick => {
-                self.coordinator.tick();
-                self.network.after(TICK, Event::Coordinator(ToCoordinator::Tick));
+            Event::Packet(end, socket, packet) => self.network.arrive(end, socket, packet),
+            Event::Timer(end) => self.network.timer(end),
+            Event::Rank(rank, event) if self.is_running(self.network.servers + rank) => {
+                self.ranks[rank].take_event(event, &mut self.network)?;
+                self.review(rank);
             }
+            Event::Writable(host, link) if self.is_running(host) => {
+                self.hosts[host].write(link, &mut self.network);
+            }
+            Event::Restart(host) if self.network.processes[host] == Process::Ended => {
+                self.hosts[host] = Host::new(host, self.scenario, self.hosts[host].restarts + 1);
+                self.network.processes[host] = Process::Running;
+            }
+            Event::Reset(strike, left) => self.reset(strike, left),
+            Event::Rank(..) | Event::Writable(..) | Event::Restart(_) => {}
         }
-        while let Some(order) = self.coordinator.next_order() {
-            if let Order::Plan(plan) = &order {
-                let restarted = |port: u16| self.hosts[usize::from(port)].restarts > 0;
-                self.tally.plans += 1;
-                self.tally.returns += usize::from(
-                    plan.placements.iter().any(|each| restarted(each.peer.address.port())),
-                );
-            }
-            for rank in 0..self.ranks.len() {
-                self.network.send(
-                    Pipe::Orders(rank),
-                    Event::Rank(rank, ToRank::Order(Box::new(order.clone()))),
-                );
-            }
-        }
+        Ok(())
     }
 
-    /// Takes the rank's worker shard with it, and in rank 0 the coordinator.
-    fn end_rank(&mut self, rank: usize, ending: Ending) {
-        self.running -= 1;
-        self.ranks[rank].disconnect(ending, &mut self.network);
-        if let Some(worker) = self.hosts.get_mut(self.scenario.servers.len() + rank) {
-            worker.end(ending, false, &mut self.network);
+    /// A rank that ends takes its worker shard with it, and rank 0 the coordinator.
+    fn review(&mut self, rank: usize) {
+        let (Rank { outcome, caller, .. }, process) =
+            (&self.ranks[rank], self.network.servers + rank);
+        match outcome {
+            Some(Ok(())) if self.scenario.abrupt_exit => self.network.kill(process, false),
+            Some(_) => self.network.exit(process),
+            None if self.scenario.is_vast && caller.is_done() => {}
+            None => return,
         }
-        for other in (1..self.ranks.len()).filter(|_| rank == 0) {
-            let cause = "rank 0 has ended".to_owned();
-            let order = if ending == Ending::Closed {
-                Order::Gone { cause }
-            } else {
-                Order::Fail { cause }
-            };
-            self.network.send_ending(
-                Pipe::Orders(other),
-                ending,
-                Event::Rank(other, ToRank::Order(Box::new(order))),
-            );
+        self.note_end(process);
+    }
+
+    fn note_end(&mut self, process: usize) {
+        let rank = process.checked_sub(self.network.servers);
+        if let Some(end @ None) = rank.map(|rank| &mut self.ends[rank]) {
+            *end = Some(self.network.clock.now);
+            self.running -= 1;
         }
     }
 
     fn strike_after(&mut self, step: &'static str) {
-        for strike in self.scenario.strikes.iter().filter(|strike| strike.step == step) {
-            if strike.after == self.steps.get(step).map_or(1, |count| count + 1) {
-                self.tally.struck.push((step, strike.fault.kind()));
-                self.faults.push(strike.fault);
+        if self.scenario.strikes.is_empty() {
+            return;
+        }
+        let count = *self.steps.entry(step).and_modify(|count| *count += 1).or_insert(1);
+        for &strike in &self.scenario.strikes {
+            if (strike.step, strike.after) == (step, count) && self.can_strike(strike) {
+                self.log(&strike);
+                self.struck.push((self.network.clock.now, strike));
                 self.strike(strike.fault);
             }
         }
-        if !self.scenario.strikes.is_empty() {
-            *self.steps.entry(step).or_default() += 1;
+    }
+
+    fn can_strike(&self, Strike { kind, fault, .. }: Strike) -> bool {
+        match fault {
+            Fault::Kill { process, .. }
+            | Fault::Freeze { process }
+            | Fault::Drain { host: process } => self.is_running(process),
+            // Two in a row would make one that is too long.
+            Fault::Cut { .. } if kind.is_passing() => {
+                let now = self.network.clock.now;
+                self.network
+                    .cuts
+                    .iter()
+                    .all(|cut| cut.until == Time::MAX || cut.until + 5 * SECOND < now)
+            }
+            _ => true,
         }
     }
 
     fn strike(&mut self, fault: Fault) {
-        if self.verbose {
-            println!("{:>6} {fault:?}", self.network.now);
-        }
         let network = &mut self.network;
-        let (lose_unsent, later) = (network.random.bool(), network.random.u64(1..2 * PEER_TIMEOUT));
         match fault {
-            Fault::KillServer { host, restart } => {
-                self.hosts[host].end(Ending::Closed, lose_unsent, network);
-                if restart {
-                    network.after(later / 8, Event::Host(host, ToHost::Restart));
+            Fault::Kill { process, restarts } => {
+                let random = &mut network.clock.random;
+                let (loses_unsent, most) = (random.bool(), random.choice([100, SECOND]).unwrap());
+                let later = random.u64(1..most);
+                network.kill(process, loses_unsent);
+                if restarts {
+                    network.clock.after(later, Event::Restart(process));
+                }
+                self.note_end(process);
+            }
+            Fault::Freeze { process } => {
+                network.processes[process] = Process::Frozen;
+                self.note_end(process);
+            }
+            Fault::Drain { host } => self.hosts[host].drain(network),
+            Fault::Cut { scope, length, is_stall } => {
+                let until = network.clock.now.saturating_add(length);
+                network.cuts.push(Cut { scope, until, is_stall });
+            }
+            Fault::Reset { repeats, .. } => self.reset(self.struck.len() - 1, repeats),
+            Fault::Corrupt { scope } => {
+                let ends = network.find(scope).into_iter().flat_map(|end| [end, end.peer()]);
+                if let Some(end) = network.clock.random.choice(Vec::from_iter(ends)) {
+                    network.corrupt(end);
                 }
             }
-            Fault::FreezeServer { host } => {
-                self.hosts[host].end(Ending::Silent, lose_unsent, network)
-            }
-            Fault::DrainServer { host } => self.hosts[host].drain(network),
-            Fault::Partition { rank, host } => {
-                self.hosts[host].partition(rank, network);
-                network.after(later, Event::Host(host, ToHost::Heal(rank)));
-            }
-            Fault::KillRank { rank } | Fault::FreezeRank { rank } => {
-                if self.ranks[rank].outcome.is_none() {
-                    self.ranks[rank].outcome = Some(Err("struck".to_owned()));
-                    let killed = matches!(fault, Fault::KillRank { .. });
-                    self.end_rank(rank, if killed { Ending::Closed } else { Ending::Silent });
-                }
-            }
+            Fault::LatePost { rank, delay } => self.ranks[rank].post_delay = Some(delay),
+            Fault::SlowSetup { rank, delay } => self.ranks[rank].setup_delay = Some(delay),
         }
     }
 
-    fn judge(&mut self) -> Result<(), String> {
-        let Scenario { operations, dissent, abrupt_exit, .. } = self.scenario;
-        let completed = self.ranks.iter().map(|rank| rank.results.len()).max().unwrap_or(0);
-        if dissent.is_some_and(|(_, operation)| completed > operation) {
-            return Err("an operation completed although the ranks disagree on it".to_owned());
+    fn reset(&mut self, strike: usize, left: u8) {
+        let Fault::Reset { scope, is_single, pace, .. } = self.struck[strike].1.fault else {
+            return;
+        };
+        let (mut ends, clock) = (self.network.find(scope), &mut self.network.clock);
+        if left > 0 {
+            let pause = clock.random.u64(1..=pace);
+            clock.after(pause, Event::Reset(strike, left - 1));
         }
-        for operation in 0..completed {
-            let expected = self.scenario.expected(operation);
-            let wrong =
-                |rank: &Rank| rank.results.get(operation).is_some_and(|result| *result != expected);
-            if let Some(rank) = self.ranks.iter().position(wrong) {
-                return Err(format!("wrong bits in operation {operation} on rank {rank}"));
-            }
+        if is_single {
+            ends = Vec::from_iter(clock.random.choice(ends));
         }
-
-        let ranks_lived = self.faults.iter().all(|fault| fault.host().is_some());
-        if ranks_lived && self.ranks.iter().any(|rank| rank.connected != self.ranks[0].connected) {
-            return Err("the ranks reached different verdicts".to_owned());
-        }
-        let spared = |host| self.faults.iter().all(|fault| fault.host() != Some(host));
-        // A rank that exits without closing cannot help with a replay.
-        let recoverable =
-            (0..self.hosts.len()).any(spared) && (self.faults.is_empty() || !abrupt_exit);
-        let short = self.ranks.iter().position(|rank| rank.results.len() < operations.len());
-        self.tally.failed = short.is_some();
-        match short.map(|rank| (rank, &self.ranks[rank].outcome)) {
-            Some((rank, outcome)) if ranks_lived && recoverable && dissent.is_none() => {
-                Err(format!("rank {rank} should have survived: {outcome:?}"))
-            }
-            _ => Ok(()),
-        }
+        ends.into_iter().for_each(|end| self.network.reset(end));
     }
 }

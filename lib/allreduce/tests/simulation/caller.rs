@@ -1,0 +1,127 @@
+//! A rank's data path: the real pipeline and replay buffer, under a caller who keeps every result.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+use sumcast_allreduce::ReplayBuffer;
+use sumcast_allreduce::machine::{Destination, Dispatch, Pipeline, Route};
+use sumcast_allreduce::wire::control::Plan;
+use sumcast_allreduce::wire::{Frame, Slice};
+use sumcast_fabric::{Region, Source};
+
+use crate::scenario::{Sabotage, Scenario, widen};
+
+pub struct Caller<'a> {
+    rank: usize,
+    scenario: &'a Scenario,
+    pub pipeline: Pipeline,
+    replay: Option<ReplayBuffer>,
+    /// Input and output by operation. They are freed the moment that it completes.
+    memory: BTreeMap<u64, (Option<Vec<u8>>, Vec<u8>)>,
+    /// Where each slice was first read from, for the sabotage that reads it there again.
+    offsets: BTreeMap<u64, usize>,
+    posted: usize,
+    pub results: Vec<Vec<u8>>,
+    pub frames: usize,
+    pub replays: usize,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(rank: usize, scenario: &'a Scenario) -> Self {
+        let (replay, memory, offsets, posted, results, frames, replays) = Default::default();
+        let pipeline = Pipeline::new(scenario.wire);
+        Self { rank, scenario, pipeline, replay, memory, offsets, posted, results, frames, replays }
+    }
+
+    pub fn restart(&mut self, plan: &Plan, routes: &[Route]) -> Result<(), String> {
+        self.pipeline.restart(plan.geometry, plan.resume, routes, 1)?;
+        // With no encryption its sealed copies can be read as they are.
+        self.replay
+            .get_or_insert_with(|| ReplayBuffer::new(plan.geometry, true, false, None).unwrap());
+        Ok(())
+    }
+
+    pub fn window(&self) -> usize {
+        self.replay.as_ref().map_or(1, |replay| replay.geometry.window as usize)
+    }
+
+    /// Returns whether there is more to post.
+    pub fn post(&mut self) -> bool {
+        let operation = self.posted;
+        if let Some(number) = self.pipeline.post(self.scenario.work(self.rank, operation)) {
+            let input = self.scenario.input(self.rank, operation);
+            let (_, in_place) = self.scenario.operations[operation];
+            let memory = if in_place {
+                (None, input)
+            } else {
+                (Some(input.clone()), vec![0xdd; input.len()])
+            };
+            self.memory.insert(number, memory);
+            self.posted += 1;
+        }
+        self.posted < self.scenario.operations.len()
+    }
+
+    /// The next contribution, and its shard.
+    pub fn dispatch(&mut self) -> Result<Option<(usize, (Frame, Source))>, String> {
+        let Some(Dispatch { shard, slice, mut place, mut input_offset }) =
+            self.pipeline.dispatch(0)
+        else {
+            return Ok(None);
+        };
+        self.replays += usize::from(input_offset.is_none());
+        match self.scenario.sabotage {
+            Some(Sabotage::KeepOneWindow) => place %= self.window(),
+            Some(Sabotage::ReplayFromInput) if self.memory.contains_key(&slice.operation) => {
+                input_offset =
+                    Some(*self.offsets.entry(slice.index).or_insert(input_offset.unwrap_or(0)));
+            }
+            _ => {}
+        }
+        let mut region = None;
+        if let Some(offset) = input_offset {
+            let (input, output) =
+                self.memory.get_mut(&slice.operation).ok_or("read an input that was freed")?;
+            let input = &mut input.as_mut().unwrap_or(output)[offset..][..slice.memory_len()];
+            // SAFETY: the replay buffer copies it below, and nothing touches it meanwhile.
+            region = Some(unsafe { Region::host(input.as_mut_ptr(), input.len()) });
+        }
+        let replay = self.replay.as_ref().unwrap();
+        let source = replay.source(&slice, place, region, None, &mut replay.stager());
+        self.frames += 1;
+        let frame = Frame::Contribution(slice, slice.plain());
+        Ok(Some((shard, (frame, source.map_err(|cause| cause.to_string())?))))
+    }
+
+    /// A result that is cut short or corrupted has already spoilt what it was landing on.
+    pub fn expect(&mut self, shard: usize, slice: &Slice) -> Result<Destination, String> {
+        let destination =
+            self.pipeline.expect(shard, slice).ok_or("a result came that was not owed")?;
+        self.write(slice, destination, &vec![0xee; slice.plain_len()]).map(|()| destination)
+    }
+
+    /// Returns whether that has completed the last operation.
+    pub fn store(&mut self, slice: &Slice, to: Destination, bytes: &[u8]) -> Result<bool, String> {
+        self.write(slice, to, bytes)?;
+        self.frames += 1;
+        self.pipeline.received(slice.index);
+        let (earlier, completed) = (self.results.len(), self.pipeline.in_flight().start);
+        let done = self.memory.extract_if(..completed, |_, _| true);
+        self.results.extend(done.map(|(_, (_, output))| output));
+        Ok(self.results.len() > earlier && self.is_done())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.results.len() == self.scenario.operations.len()
+    }
+
+    fn write(&mut self, slice: &Slice, to: Destination, bytes: &[u8]) -> Result<(), String> {
+        if let Destination::Output(offset) = to {
+            let (_, output) =
+                self.memory.get_mut(&slice.operation).ok_or("wrote an output that was freed")?;
+            let bytes = if slice.narrowed { &widen(bytes) } else { bytes };
+            output[offset..][..slice.memory_len()].copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Rank 0's real coordinator, with the other ranks' connections.
+
+use std::rc::Rc;
+
+use sumcast_allreduce::machine::{Coordinator, Policy};
+use sumcast_allreduce::wire::control::{Order, Plan, Report};
+
+use crate::clock::{Event, PEER_TIMEOUT, TICK, ToRank};
+use crate::connection::End;
+use crate::network::{Message, Network, News, Purpose};
+use crate::scenario::{Scenario, address};
+
+pub struct Coordination {
+    coordinator: Coordinator,
+    connections: Vec<Option<End>>,
+    /// The calls to the ranks that had not said hello by the first tick.
+    absent: Option<Vec<End>>,
+    pub plans: Vec<Plan>,
+}
+
+impl Coordination {
+    pub fn new(scenario: &Scenario, network: &mut Network) -> Self {
+        let timeout_ticks = (PEER_TIMEOUT / TICK) as u32;
+        let policy = Policy { failover: true, tuning: scenario.tuning, timeout_ticks };
+        let mut coordinator = Coordinator::new(scenario.ranks, policy);
+        coordinator.set_servers(&Vec::from_iter((0..scenario.servers.len()).map(address)));
+        network.clock.after(TICK, Event::Rank(0, ToRank::Tick));
+        Self {
+            coordinator,
+            connections: vec![None; scenario.ranks],
+            absent: None,
+            plans: Vec::new(),
+        }
+    }
+
+    pub fn tick(&mut self, scenario: &Scenario, network: &mut Network) {
+        self.coordinator.tick();
+        network.clock.after(TICK, Event::Rank(0, ToRank::Tick));
+        self.absent.get_or_insert_with(|| {
+            let absent = (1..scenario.ranks).filter(|&rank| self.connections[rank].is_none());
+            let call = |rank| {
+                let call =
+                    network.dial(0, network.servers + rank, Purpose::Absent, &scenario.terms.rank);
+                network.send(call, Message::Order(Rc::new(Order::Halt)));
+                call
+            };
+            absent.map(call).collect()
+        });
+    }
+
+    pub fn take(&mut self, end: End, news: News, network: &mut Network) {
+        let rank = network.peer_rank(end);
+        match news {
+            News::Message(Message::Report(report)) => {
+                if self.connections[rank].replace(end).is_none() {
+                    network.keep_alive(end);
+                    for &call in self.absent.iter().flatten() {
+                        if network.peer_rank(call) == rank {
+                            network.close(call);
+                        }
+                    }
+                }
+                self.report(rank, Rc::unwrap_or_clone(report), network);
+            }
+            News::Ended(cause) if end.is_dialer() => self.coordinator.never_connected(rank, cause),
+            News::Ended(cause) if self.connections[rank].is_some() => {
+                self.coordinator.disconnected(rank, cause);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn report(&mut self, rank: usize, report: Report, network: &mut Network) {
+        network.steps.push(match report {
+            Report::Hello(_) => "hello",
+            Report::Surveyed(_) => "surveyed",
+            Report::Ready { .. } => "ready",
+            Report::Lost { .. } => "lost",
+            Report::Draining { .. } => "draining",
+            Report::Halted { .. } => "halted",
+            Report::Leaving { .. } => "leaving",
+            Report::Flushed => "flushed",
+            Report::Failed { .. } => "failed",
+        });
+        self.coordinator.handle_message(rank, report);
+    }
+
+    /// Sends the next order to the other ranks, and returns it for this one.
+    pub fn broadcast(&mut self, network: &mut Network) -> Option<Order> {
+        let order = Rc::new(self.coordinator.next_order()?);
+        if let Order::Plan(plan) = &*order {
+            self.plans.push(plan.clone());
+        }
+        for &end in self.connections.iter().flatten() {
+            network.send(end, Message::Order(Rc::clone(&order)));
+        }
+        Some(Rc::unwrap_or_clone(order))
+    }
+}
