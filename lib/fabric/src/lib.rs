@@ -14,6 +14,8 @@ mod disconnect;
 mod estimate;
 mod fork;
 pub mod framing;
+#[cfg(test)]
+mod fuzz;
 mod handle;
 pub mod link;
 mod mapping;

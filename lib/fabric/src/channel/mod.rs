@@ -12,6 +12,8 @@ mod dialer;
 mod endpoint;
 mod frame;
 mod free_list;
+#[cfg(test)]
+mod fuzz;
 mod inbox;
 mod listener;
 mod pacer;

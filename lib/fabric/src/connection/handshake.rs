@@ -216,3 +216,7 @@ fn local(cause: snow::Error) -> Error {
 #[cfg(test)]
 #[path = "handshake_tests.rs"]
 mod tests;
+
+#[cfg(test)]
+#[path = "fuzz.rs"]
+mod fuzz;

@@ -141,6 +141,10 @@ fn choose(subnets: &[Subnet], caller: &Position) -> Option<(Vec<usize>, usize)> 
 }
 
 #[cfg(test)]
+#[path = "fuzz.rs"]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
