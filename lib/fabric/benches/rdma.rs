@@ -18,7 +18,7 @@ fn main() {
     let [size, messages] = numbers[..] else { return eprintln!("run `cargo xtask bench rdma`") };
     let ends = support::rdma_ends(Options::default());
     let mut buffers = [0, 1].map(|side| ends[side].noise(size, side as u64));
-    let regions = buffers.each_mut().map(support::Bytes::lend);
+    let regions = buffers.each_mut().map(support::Bytes::region);
     let mut channels = support::channels(&ends, 0);
     support::transfer(&mut channels, regions[0], regions[1]).unwrap();
 

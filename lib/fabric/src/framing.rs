@@ -194,7 +194,7 @@ impl<const HEADER_LEN: usize> FrameStream<HEADER_LEN> {
                 break;
             }
         }
-        // SAFETY: the queue keeps headers and buffers alive, and a region's lender keeps it mapped.
+        // SAFETY: the queue keeps headers and buffers alive, and a region's owner keeps it mapped.
         let taken = unsafe { socket::send_parts(&self.stream, &parts[..count]) }?;
         // A short write means a full socket, which saves the call that would only say so.
         self.writable = taken == offered;
@@ -215,7 +215,7 @@ impl<const HEADER_LEN: usize> FrameStream<HEADER_LEN> {
             None => Region::EMPTY.iovec(),
         };
         let header = advance(writable(&mut self.header), self.header_filled);
-        // SAFETY: the link owns the header and the sink, or was lent the sink's region to write.
+        // SAFETY: the stream owns the header and the sink, or may write to the sink's region.
         let count = unsafe { socket::receive_parts(&self.stream, &[payload, header]) }?;
         if count == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "connection closed"));

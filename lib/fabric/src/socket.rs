@@ -34,7 +34,7 @@ pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Whether a dialled stream is up yet, or why it never will be.
+/// Whether a dialed stream is up yet, or why it never will be.
 pub fn is_connected(stream: &TcpStream) -> io::Result<bool> {
     if let Some(error) = stream.take_error()? {
         return Err(error);
@@ -185,19 +185,24 @@ fn retry(mut call: impl FnMut() -> isize) -> io::Result<usize> {
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
-    use std::io::Write;
-    use std::os::fd::OwnedFd;
-    use std::os::unix::net::UnixStream;
-
+mod tests {
     use super::*;
     use crate::Buffer;
 
-    /// Gives the bytes and then its end. A fuzzer would run out of TCP's ports.
-    pub fn stream_of(bytes: &[u8]) -> TcpStream {
-        let (mut near, far) = UnixStream::pair().unwrap();
-        near.write_all(bytes).unwrap();
-        TcpStream::from(OwnedFd::from(far))
+    #[test]
+    fn the_congestion_control_is_left_alone_unless_it_is_bbr() {
+        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+        for wanted in ["reno", "bbr"] {
+            let stream = dial(listener.local_addr().unwrap()).unwrap();
+            // Every kernel has Reno, but not every one has BBR.
+            let set = SockRef::from(&stream).set_tcp_congestion(wanted.as_bytes());
+            assert!(set.is_ok() || wanted == "bbr");
+            avoid_bbr(&stream);
+            let chosen = SockRef::from(&stream).tcp_congestion().unwrap();
+            assert!(
+                !chosen.starts_with(b"bbr") && (wanted == "bbr" || chosen.starts_with(b"reno"))
+            );
+        }
     }
 
     #[test]

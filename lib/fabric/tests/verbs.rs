@@ -58,8 +58,8 @@ fn gpu_memory_is_reached_by_the_nic_alone_also_when_the_peer_has_only_tcp() {
                 None => ends[side].noise(len + side, side as u64),
             };
             let (mut sent, mut received) = (make(0), make(1));
-            assert_eq!(transfer(&mut channels, sent.lend(), received.lend()).unwrap(), len);
-            Copier::new(ends[1].0.clone()).flush(received.lend()).unwrap();
+            assert_eq!(transfer(&mut channels, sent.region(), received.region()).unwrap(), len);
+            Copier::new(ends[1].0.clone()).flush(received.region()).unwrap();
             [&mut sent, &mut received].into_iter().for_each(|bytes| bytes.protect(libc::PROT_READ));
             assert!(sent[..] == received[..len]);
         }
@@ -81,7 +81,7 @@ fn a_key_opens_nothing_to_other_domains_and_no_reading_unless_allowed() {
     let stranger = End(Some(Domain::new(theirs.0.as_ref().unwrap().port()).unwrap()));
     let (mut local, mut remote) = (ours.noise(4096, 1), theirs.noise(4096, 2));
     let (local, place, untouched) =
-        (local.lend(), remote.lend().remote_address().unwrap(), remote.to_vec());
+        (local.region(), remote.region().remote_address().unwrap(), remote.to_vec());
     assert!(!succeeds([&ours, &stranger], Action::Write(place), local));
     assert!(!succeeds([&ours, &theirs], Action::Read(place), local));
     assert!(remote[..] == untouched);
@@ -133,7 +133,7 @@ mod soft_roce {
         assert!(
             channels.iter().all(|end| end.fallback_reason().is_some_and(|why| why.contains("MTU")))
         );
-        transfer(&mut channels, sent.lend(), received.lend()).unwrap();
+        transfer(&mut channels, sent.region(), received.region()).unwrap();
         assert!(sent[..] == received[..]);
     }
 
@@ -143,12 +143,12 @@ mod soft_roce {
         let ends = rdma_ends(Options { timeout: 15, retry_count: 6, ..Options::default() });
         let (mut sent, mut received) = (ends[0].noise(1 << 20, 1), ends[1].noise(1 << 20, 2));
         let [mut sender, mut receiver] = channels(&ends, 0);
-        receiver.start(received.lend()).unwrap();
-        let request = sender.start(sent.lend().slice(0, 1)).unwrap().unwrap();
+        receiver.start(received.region()).unwrap();
+        let request = sender.start(sent.region().slice(0, 1)).unwrap().unwrap();
         until(|| sender.poll(request).unwrap());
-        let receive = receiver.start(received.lend()).unwrap().unwrap();
+        let receive = receiver.start(received.region()).unwrap().unwrap();
         ip("link set p1 nomaster");
-        let send = sender.start(sent.lend()).unwrap().unwrap();
+        let send = sender.start(sent.region()).unwrap().unwrap();
         let error = until(|| sender.poll(send).err().or_else(|| receiver.poll(receive).err()));
         let other = until(|| sender.poll(send).err().zip(receiver.poll(receive).err()));
         ip("link set p1 master br0");

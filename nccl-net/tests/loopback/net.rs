@@ -90,7 +90,7 @@ fn connections_made_side_by_side_do_not_cross() {
 }
 
 #[test]
-fn one_listener_takes_several_connections_dialled_with_fresh_copies_of_its_handle() {
+fn one_listener_takes_several_connections_dialed_with_fresh_copies_of_its_handle() {
     for version in VERSIONS {
         let net = plugin(version).net().unwrap();
         let mut listener = net.listen(0).unwrap();
@@ -155,7 +155,7 @@ fn a_buffer_can_be_unmapped_in_mid_transfer() {
                 && receiver.receive(to.slice(LEN, LEN)).unwrap()
         );
         if receiver.poll().unwrap().is_none() {
-            assert!(receiver.bytes(to).is_err(), "the loader lends out bytes in flight");
+            assert!(receiver.bytes(to).is_err(), "the loader gives out bytes in flight");
         }
         receiver.deregister(to).unwrap();
         assert_fails(receiver.poll(), Status::INVALID_USAGE, &["withdrawn"]);

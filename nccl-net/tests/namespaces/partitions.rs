@@ -2,14 +2,8 @@
 
 use std::time::Instant;
 
+use crate::cluster;
 use crate::support::*;
-
-fn cluster<const RANKS: usize, const SERVERS: usize>() -> (Network, [Host; RANKS], [Server; SERVERS])
-{
-    let mut network = Network::new();
-    let (ranks, servers) = (network.hosts(), network.hosts().map(Server::on));
-    (network, ranks, servers)
-}
 
 #[test]
 #[ignore = "needs root"]

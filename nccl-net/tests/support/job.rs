@@ -11,7 +11,7 @@ use sumcast_nccl_abi::tables::Status;
 use super::orders::{Event, Failure, Order, Reply, Usage, Work};
 use super::process::Process;
 use super::server::TOKEN;
-use super::{ARTIFACTS, Host, PATIENCE, Server, assert_mentions, rank};
+use super::{ARTIFACTS, HANG_TIMEOUT, Host, Server, assert_mentions, rank};
 
 /// What NCCL 2.28 loads.
 const DEFAULT_VERSION: u32 = 11;
@@ -65,15 +65,30 @@ impl Job {
 
     /// Has every rank listen and call `connect`, whose outcomes are left to collect.
     pub fn begin_connect(&self, version: u32) {
-        self.order(&Order::Listen { version });
+        let handles = self.handles(&Order::Listen { version });
+        for (rank, process) in self.ranks.iter().enumerate() {
+            process.order(&Order::Connect { handles: handles.clone(), rank });
+        }
+    }
+
+    /// Joins the ranks in a ring on the net table too.
+    pub fn connect_ring(&self) {
+        let mut handles = self.handles(&Order::ListenForRing);
+        handles.rotate_left(1);
+        self.ranks
+            .iter()
+            .zip(handles)
+            .for_each(|(rank, next)| rank.order(&Order::ConnectRing(next)));
+        self.finish();
+    }
+
+    fn handles(&self, listen: &Order) -> Vec<Vec<u8>> {
+        self.order(listen);
         let handles = self.ranks.iter().map(|rank| match rank.reply() {
             Reply::Handle(handle) => handle,
             other => panic!("{other:?} is no handle"),
         });
-        let handles: Vec<_> = handles.collect();
-        for (rank, process) in self.ranks.iter().enumerate() {
-            process.order(&Order::Connect { handles: handles.clone(), rank });
-        }
+        handles.collect()
     }
 
     /// The failure of each rank's `connect`.
@@ -250,7 +265,7 @@ impl Rank {
             found = look(heard);
             found.is_none() && !heard.ended
         };
-        let ended = self.heard.1.wait_timeout_while(heard, PATIENCE, pending).unwrap().0.ended;
+        let ended = self.heard.1.wait_timeout_while(heard, HANG_TIMEOUT, pending).unwrap().0.ended;
         let fate = if ended { "ended" } else { "hung" };
         found.unwrap_or_else(|| panic!("process {} {fate} before {what}", self.process.id()))
     }

@@ -12,6 +12,7 @@ mod network;
 mod orders;
 mod process;
 mod rank;
+mod ring;
 pub mod rogue;
 mod server;
 mod workload;
@@ -31,14 +32,14 @@ use sumcast_nccl_abi::loader::{Error, Net, NetListener, Plugin, RecvComm, SendCo
 use sumcast_nccl_abi::tables::Handle;
 
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// For tests that wait it out. A loaded machine must still get heartbeats through.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 pub const SHORT_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "3s");
-/// For tests that time it. Its margin, an eighth, must cover a loaded machine's delays.
-pub const TIMED_PEER_TIMEOUT: Duration = Duration::from_secs(12);
-pub const TIMED_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "12s");
+/// For tests that time it. Its margin, a twentieth, must cover a loaded machine's delays.
+pub const TIMED_PEER_TIMEOUT: Duration = Duration::from_secs(20);
+pub const TIMED_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "20s");
 pub const SERVERS_ONLY: (&str, &str) = ("SUMCAST_WORKER_SHARDS", "off");
 /// With one arena and no caches, the allocator's figures are those of live memory alone.
 pub const PLAIN_ALLOCATOR: (&str, &str) =
@@ -117,7 +118,7 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = attempt() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
+        assert!(start.elapsed() < HANG_TIMEOUT, "timed out waiting for {what}");
         std::thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
     }
 }

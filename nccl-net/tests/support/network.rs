@@ -36,10 +36,48 @@ impl Host {
         if self.holder.is_some() { INTERFACE } else { "=lo" }
     }
 
+    /// Resets every TCP connection of the host, and tells how many there were.
+    pub fn reset_connections(self) -> usize {
+        self.run("ss", "--kill --tcp --numeric --no-header state established").lines().count()
+    }
+
+    /// Overwrites a word in some of the packets that it sends. No checksum is verified on a veth.
+    pub fn corrupt_packets(self) {
+        self.filter("meta length > 130 numgen random mod 40 0 counter @th,832,32 set 0x5a5a5a5a");
+    }
+
+    /// As behind a wrong MTU: handshakes and heartbeats pass, and data does not.
+    pub fn drop_large_packets(self) {
+        self.filter("meta length > 1000 counter drop");
+    }
+
+    /// By the last of those two.
+    pub fn packets_harmed(self) -> u64 {
+        let rules = self.run("nft", "list table ip faults");
+        rules.split(' ').skip_while(|&word| word != "packets").nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn pass_packets(self) {
+        self.run("nft", "delete table ip faults");
+    }
+
+    fn filter(self, rule: &str) {
+        let chain = "type filter hook postrouting priority 0";
+        self.run(
+            "nft",
+            &format!("table ip faults {{ chain out {{ {chain} ; meta l4proto tcp {rule} ; }} ; }}"),
+        );
+    }
+
     fn ip(self, arguments: &str) {
+        self.run("ip", arguments);
+    }
+
+    fn run(self, program: &str, arguments: &str) -> String {
         assert!(self.holder.is_some(), "tests change only their own namespaces");
-        let output = self.command("ip").args(arguments.split(' ')).output().unwrap();
-        assert!(output.status.success(), "ip {arguments}: {output:?}");
+        let output = self.command(program).args(arguments.split(' ')).output().unwrap();
+        assert!(output.status.success(), "{program} {arguments}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn port(self) -> String {

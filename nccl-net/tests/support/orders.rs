@@ -15,6 +15,11 @@ pub enum Order {
         handles: Vec<Vec<u8>>,
         rank: usize,
     },
+    /// Listens on the net table, after `Listen`.
+    ListenForRing,
+    /// Dials this handle and accepts one caller. From then on each round of a load has an `Exchange`.
+    ConnectRing(Vec<u8>),
+    Exchange,
     /// All-reduces one after another, and checks every element.
     Reduce(Vec<Work>),
     /// Sums these f32 bits, and replies with the result's.

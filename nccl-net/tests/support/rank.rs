@@ -4,12 +4,13 @@
 use std::fs;
 use std::sync::mpsc::{self, Receiver};
 
-use sumcast_nccl_abi::loader::{CollListener, CollNet, Error, Level, set_log_sink};
+use sumcast_nccl_abi::loader::{CollListener, CollNet, Error, Level, NetListener, set_log_sink};
 use sumcast_nccl_abi::tables::tuner;
 
 use super::orders::{Event, Failure, Order, Reply, Usage};
+use super::ring::Ring;
 use super::workload::{Member, usual_load};
-use super::{connect_to, deliver, plugin};
+use super::{connect_to, deliver, plugin, until};
 
 /// Set in a rank's environment.
 pub const MARKER: &str = "SUMCAST_TEST_RANK";
@@ -19,6 +20,7 @@ struct State {
     collnet: Option<CollNet>,
     listener: Option<CollListener>,
     member: Option<Member>,
+    ring_listener: Option<NetListener>,
 }
 
 pub fn serve() -> ! {
@@ -74,6 +76,17 @@ impl State {
                 }
                 self.member = Some(Member::new(comm, rank, handles.len()));
             }
+            Order::ListenForRing => {
+                let listener = self.collnet.as_ref().unwrap().net().listen(0)?;
+                return Ok(Reply::Handle(self.ring_listener.insert(listener).handle().into()));
+            }
+            Order::ConnectRing(next) => {
+                let (net, listener) =
+                    (self.collnet.as_ref().unwrap().net(), self.ring_listener.take());
+                let ring = Ring::connect(net, listener.unwrap(), next.try_into().unwrap())?;
+                self.member().ring = Some(ring);
+            }
+            Order::Exchange => self.member().ring.as_mut().unwrap().exchange()?,
             Order::Reduce(works) => {
                 works.iter().try_for_each(|&work| self.member().reduce(work))?
             }
@@ -145,7 +158,7 @@ fn connect_without_descriptors() -> Result<(), Error> {
     let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a local.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &none) }, 0);
-    net.connect(0, &mut listener.handle()).map(drop)
+    until("the failure", || net.connect(0, &mut listener.handle()).transpose()).map(drop)
 }
 
 fn fork() {

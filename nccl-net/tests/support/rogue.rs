@@ -2,33 +2,35 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use mio::{Events, Poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sumcast_allreduce::Token;
-use sumcast_allreduce::wire::handshake::{Handshake, Outcome, PREAMBLE_LEN, preamble};
 use sumcast_allreduce::wire::session::{Join, Ports, Reply, Request, Shape};
-use sumcast_allreduce::wire::{Frame, Slice, decode, encode};
+use sumcast_allreduce::wire::{Frame, Slice};
+use sumcast_fabric::connection::{ConnectionId, Dial, Event, EventLoop, PREAMBLE};
+use sumcast_fabric::message::{Text, decode};
+use sumcast_fabric::{Access, Arrival, Link, Source, Token};
 use sumcast_kernels::{DataType, ReduceOp};
 
 pub const SILENT_CALLERS: usize = 1000;
 /// So long that the server keeps a rank that sends no heartbeat and takes no data.
 const PEER_TIMEOUT: Duration = Duration::from_hours(1);
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 const TERABYTE: u64 = 1 << 40;
 
 pub struct Rogue {
     server: SocketAddr,
-    token: Token,
+    access: Access,
 }
 
 /// The only rank of a group.
-pub struct Loner {
-    _session: TcpStream,
-    links: Vec<TcpStream>,
+pub struct LoneRank {
+    links: Vec<Link>,
+    poll: Poll,
+    _connections: EventLoop<()>,
     slots: u32,
 }
 
@@ -36,7 +38,10 @@ impl Rogue {
     pub fn new(server: SocketAddr, token: &str) -> io::Result<Self> {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-        Ok(Self { server, token: Token::new(token).map_err(io::Error::other)? })
+        Ok(Self {
+            server,
+            access: Access { token: Some(Token::new(token.as_bytes())), encrypt: true },
+        })
     }
 
     /// Dials anew for each caller that the server has hung up on.
@@ -54,25 +59,30 @@ impl Rogue {
     }
 
     /// Asks for all the slots there are, fills those that it gets, and reads no result.
-    pub fn never_read(&self, slice_bytes: u32) -> io::Result<Loner> {
+    pub fn never_read(&self, slice_bytes: u32) -> io::Result<LoneRank> {
         let shape = Shape { ranks: 1, shards: 4, slots: 1 << 16, slice_bytes, worker: None };
-        let mut loner = self.join(shape)?;
-        let payload = vec![1; slice_bytes as usize];
-        let frames =
-            (0..loner.slots).map(|index| [&header(index, slice_bytes), &payload[..]].concat());
-        let frames = frames.collect::<Vec<_>>().concat();
-        loner.links.iter_mut().try_for_each(|link| link.write_all(&frames))?;
-        Ok(loner)
+        let mut rank = self.join(shape)?;
+        for link in &mut rank.links {
+            for index in 0..rank.slots {
+                link.send(header(index, slice_bytes), Source::Bytes(vec![1; slice_bytes as usize]));
+            }
+        }
+        let mut unsent = rank.links.len() * rank.slots as usize;
+        while unsent > 0 {
+            rank.wait()?;
+            unsent -= rank.links.iter_mut().map(Link::flush).sum::<usize>();
+        }
+        Ok(rank)
     }
 
     /// Claims all that each kind of header can, and returns once the server has refused each.
     pub fn claim_a_terabyte(&self) -> io::Result<()> {
         let mut stranger = self.dial()?;
-        stranger.write_all(&preamble())?;
-        for mut caller in [stranger, self.open()?] {
-            caller.write_all(&u32::MAX.to_le_bytes())?;
-            caller.read_to_end(&mut Vec::new())?;
-        }
+        stranger.write_all(&[&PREAMBLE[..], &[0xff; 1024]].concat())?;
+        // It ends with a reset or an end of file, and only a timeout is no refusal.
+        let end = stranger.read_to_end(&mut Vec::new());
+        end.map(drop)
+            .or_else(|it| if it.kind() == io::ErrorKind::WouldBlock { Err(it) } else { Ok(()) })?;
 
         let huge = Shape { ranks: 1024, shards: 16, slots: 16, slice_bytes: 4 << 20, worker: None };
         match self.join(huge) {
@@ -80,80 +90,87 @@ impl Rogue {
             other => return other.and(Err(io::Error::other("a terabyte was granted"))),
         }
 
-        let mut loner = self.join(Shape { ranks: 1, shards: 1, slice_bytes: 4096, ..huge })?;
-        let mut answer = header(0, u32::MAX - 3);
-        loner.links[0].write_all(&answer)?;
-        loner.links[0].read_exact(&mut answer)?;
-        match Frame::decode(&answer) {
-            Some(Frame::Notice { fatal: true, .. }) => Ok(()),
-            other => Err(io::Error::other(format!("{other:?} is no refusal"))),
+        let mut rank = self.join(Shape { ranks: 1, shards: 1, slice_bytes: 4096, ..huge })?;
+        rank.links[0].send(header(0, u32::MAX - 3), Source::Bytes(vec![0; 4]));
+        loop {
+            rank.wait()?;
+            rank.links[0].flush();
+            match rank.links[0].receive() {
+                Ok(None) => {}
+                Ok(Some(Arrival::Header(header, len)))
+                    if Frame::decode(&header, len) == Some(Frame::Notice) =>
+                {
+                    return Ok(());
+                }
+                Ok(Some(other)) => return Err(unexpected(&other)),
+                Err(_) => return Ok(()),
+            }
         }
     }
 
-    fn join(&self, shape: Shape) -> io::Result<Loner> {
-        let (group, host_name) = (fastrand::u128(..).to_le_bytes(), "rogue".to_owned());
+    fn join(&self, shape: Shape) -> io::Result<LoneRank> {
+        let (mut connections, poll) = (EventLoop::new(None)?.0, Poll::new()?);
+        let (group, host_name) = (fastrand::u128(..).to_le_bytes(), Text::of("rogue"));
         let join = Join { group, epoch: 0, rank: 0, host_name, shape, ports: Ports::default() };
-        let (session, reply) = self.ask(&Request::Join(join))?;
+        let (_, reply) = self.ask(&mut connections, &Request::Join(join))?;
         let Reply::Joined { slots, .. } = reply else { return Err(unexpected(&reply)) };
-        let slots = slots.map_err(io::Error::other)?;
-        let attach = |shard| match self.ask(&Request::Attach { group, epoch: 0, rank: 0, shard })? {
-            (link, Reply::Attached(_)) => Ok(link),
-            (_, other) => Err(unexpected(&other)),
+        let slots = slots.map_err(|refusal| io::Error::other(refusal.to_string()))?;
+        let registry = Arc::new(poll.registry().try_clone()?);
+        let attach = |shard| {
+            let request = Request::Attach { group, epoch: 0, rank: 0, shard };
+            let (id, reply) = self.ask(&mut connections, &request)?;
+            let Reply::Attached(_) = reply else { return Err(unexpected(&reply)) };
+            let mut link = connections.detach(id).map_err(io::Error::other)?;
+            link.register(&registry, mio::Token(shard as usize), 0).map(|()| link)
         };
         let links = (0..shape.shards).map(attach).collect::<io::Result<_>>()?;
-        Ok(Loner { _session: session, links, slots })
+        Ok(LoneRank { links, poll, _connections: connections, slots })
     }
 
-    fn ask(&self, request: &Request) -> io::Result<(TcpStream, Reply)> {
-        let mut stream = self.open()?;
-        send(&mut stream, request)?;
-        receive(&mut stream).map(|reply| (stream, reply))
-    }
-
-    fn open(&self) -> io::Result<TcpStream> {
-        let mut stream = self.dial()?;
-        stream.write_all(&preamble())?;
-        stream.read_exact(&mut [0; PREAMBLE_LEN])?;
-        let mut handshake = Handshake::dialler(Some(self.token.clone()), [0; 16], PEER_TIMEOUT);
-        loop {
-            match handshake.advance(receive(&mut stream)?) {
-                (Some(step), Outcome::Pending) => send(&mut stream, &step)?,
-                (_, Outcome::Open { .. }) => return Ok(stream),
-                other => return Err(unexpected(&other)),
-            }
+    fn ask(
+        &self,
+        connections: &mut EventLoop<()>,
+        request: &Request,
+    ) -> io::Result<(ConnectionId, Reply)> {
+        let dial = Dial {
+            address: self.server,
+            credentials: self.access.for_server(),
+            timeout: HANG_TIMEOUT,
+            peer_timeout: PEER_TIMEOUT,
+            refusal_grace: Duration::ZERO,
+        };
+        let id = connections.dial(dial, (), request);
+        connections.keep_alive(id);
+        match connections.next(Some(Instant::now() + HANG_TIMEOUT))? {
+            Event::Message(_, (), reply) => Ok((id, decode(&reply).map_err(io::Error::other)?)),
+            other => Err(unexpected(&other)),
         }
     }
 
     fn dial(&self) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(self.server)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(HANG_TIMEOUT))?;
+        stream.set_write_timeout(Some(HANG_TIMEOUT))?;
         Ok(stream)
+    }
+}
+
+impl LoneRank {
+    fn wait(&mut self) -> io::Result<()> {
+        let mut events = Events::with_capacity(self.links.len());
+        self.poll.poll(&mut events, Some(HANG_TIMEOUT))?;
+        events.iter().for_each(|event| self.links[event.token().0].notify(event));
+        if events.is_empty() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
 }
 
 /// Of a slice of an operation of a terabyte.
 fn header(index: u32, len: u32) -> sumcast_fabric::Header {
     let (index, count, data_type, op) = (index.into(), TERABYTE / 4, DataType::F32, ReduceOp::Sum);
-    let slice = Slice { index, operation: 0, count, len, data_type, op, narrowed: false };
-    Frame::Contribution(slice).encode()
-}
-
-fn send(stream: &mut TcpStream, message: &impl Serialize) -> io::Result<()> {
-    let body = encode(message);
-    stream.write_all(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat())
-}
-
-/// Skips heartbeats.
-fn receive<T: DeserializeOwned>(stream: &mut TcpStream) -> io::Result<T> {
-    let mut len = [0; 4];
-    while len == [0; 4] {
-        stream.read_exact(&mut len)?;
-    }
-    let mut body = vec![0; u32::from_le_bytes(len) as usize];
-    stream.read_exact(&mut body)?;
-    decode(&body).map_err(io::Error::other)
+    let slice =
+        Slice { index, operation: 0, count, elements: len / 4, data_type, op, narrowed: false };
+    Frame::Contribution(slice, slice.plain()).encode()
 }
 
 fn unexpected(answer: &impl std::fmt::Debug) -> io::Error {

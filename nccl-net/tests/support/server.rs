@@ -51,7 +51,11 @@ impl Server {
     }
 
     pub fn on(host: Host) -> Self {
-        Self::listening(host, (host.ip, 0).into(), &[], &[])
+        Self::on_with(host, &[])
+    }
+
+    pub fn on_with(host: Host, variables: Variables) -> Self {
+        Self::listening(host, (host.ip, 0).into(), variables, &[])
     }
 
     fn listening(host: Host, address: SocketAddr, variables: Variables, flags: &[&str]) -> Self {

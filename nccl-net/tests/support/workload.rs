@@ -5,6 +5,7 @@ use sumcast_nccl_abi::loader::{CollComm, Error, Span};
 
 use super::orders::{Event, Work};
 use super::rank::report;
+use super::ring::Ring;
 use super::until;
 
 const UNTOUCHED: u8 = 0xa5;
@@ -14,6 +15,7 @@ const GUARD: usize = 64;
 
 pub struct Member {
     comm: CollComm,
+    pub ring: Option<Ring>,
     rank: usize,
     ranks: usize,
     /// Operations so far. It seeds their inputs, so no stale result passes for a new one.
@@ -30,7 +32,7 @@ struct Slot {
 
 impl Member {
     pub fn new(comm: CollComm, rank: usize, ranks: usize) -> Self {
-        Self { comm, rank, ranks, round: 0 }
+        Self { comm, ring: None, rank, ranks, round: 0 }
     }
 
     pub fn reduce(&mut self, work: Work) -> Result<(), Error> {
@@ -67,6 +69,7 @@ impl Member {
                 slots.iter().try_for_each(|slot| self.finish(slot))?;
                 self.wait()?;
                 stopping |= self.comm.bytes(*vote)? == [1];
+                self.ring.iter_mut().try_for_each(Ring::exchange)?;
                 report(&Event::Round);
             }
             if !stopping {

@@ -112,9 +112,12 @@ mod tests {
     fn its_bytes_are_fixed() {
         let clear = EnvelopeCipher::new(None).seal(&ENVELOPE).unwrap();
         let fields = ["01".repeat(32), "02000000000000000400000000000000".into(), "05".repeat(16)];
-        assert_eq!(hex(&clear), fields.concat() + "0300000001000000" + "CRC");
+        assert_eq!(
+            hex(&clear),
+            fields.concat() + "0300000001000000fec14d8c83b84bc90000000000000000"
+        );
         let sealed = EnvelopeCipher::new(Some([9; 32])).seal(&ENVELOPE).unwrap();
-        assert_eq!(hex(&sealed[PLAIN_LEN..]), "TAG");
+        assert_eq!(hex(&sealed[PLAIN_LEN..]), "dc1ff8bb81d41adfad010e4056733659");
     }
 
     #[test]

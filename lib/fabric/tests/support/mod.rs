@@ -3,20 +3,22 @@
 // Each target uses its own part of this.
 #![allow(dead_code, unsafe_code, clippy::unwrap_used)]
 
-use std::sync::mpsc;
+pub mod proxy;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
-use mio::net::TcpStream;
-use sumcast_fabric::Region;
-use sumcast_fabric::channel::{Channel, Dialer, Error, Helpers, Invitation, Listener, Rdma};
-use sumcast_fabric::verbs::{
-    Carrier, Class, Domain, Memory, Options, Port, Registration, Side, Terms, Upgrade,
-};
+use sumcast_fabric::channel::{Channel, Config, Dialer, Endpoint, Error, Listener, Rdma};
+use sumcast_fabric::connection::{self, Dial, Event, EventLoop, REFUSAL_GRACE};
+use sumcast_fabric::link::Upgrade;
+use sumcast_fabric::verbs::{Class, Domain, Memory, Options, Port, Registration, Side, Terms};
+use sumcast_fabric::{Access, Link, Region, socket};
 use sumcast_hardware::{LinkLayer, Sysfs};
 
 /// Only a hang takes this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One side: its domain, if it uses RDMA.
 #[derive(Clone)]
@@ -33,7 +35,7 @@ pub fn over_verbs() -> bool {
     std::env::var("SUMCAST_TEST_TRANSPORT").is_ok_and(|transport| transport == "verbs")
 }
 
-/// `width` is the lanes over TCP, and the queue pairs over RDMA.
+/// `width` is the most streams over TCP, and the queue pairs over RDMA.
 pub fn ends(width: usize) -> [End; 2] {
     let options = Options {
         queue_pairs: width.max(1) as u8,
@@ -82,7 +84,7 @@ impl End {
 }
 
 impl Bytes {
-    pub fn lend(&mut self) -> Region {
+    pub fn region(&mut self) -> Region {
         // SAFETY: tests declare their bytes before their channels, and look at them only after
         // their request has ended.
         let range = unsafe { Region::host(self.mapping.as_mut_ptr(), self.len) };
@@ -106,7 +108,7 @@ impl std::ops::Deref for Bytes {
 }
 
 pub fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = attempt() {
             return value;
@@ -117,19 +119,30 @@ pub fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 }
 
 /// The sending end of a channel, and the receiving one.
-pub fn channels(ends: &[End; 2], lanes: usize) -> [Channel; 2] {
-    try_channels(ends, lanes, true).map(Result::unwrap)
+pub fn channels(ends: &[End; 2], streams: usize) -> [Channel; 2] {
+    try_channels(ends, streams, true).map(Result::unwrap)
 }
 
-pub fn try_channels(ends: &[End; 2], lanes: usize, required: bool) -> [Result<Channel, Error>; 2] {
-    let address = ([127, 0, 0, 1], 0).into();
-    let mut listener = Listener::bind(address, lanes, ends[1].rdma(required)).unwrap();
-    let invitation = Invitation::from_bytes(&listener.invitation().to_bytes()).unwrap();
-    let mut dialer = Dialer::new(invitation, ends[0].rdma(required)).unwrap();
-    let (helpers, mut sender, mut receiver) = (Helpers::new(2), None, None);
+pub fn config(streams: usize) -> Config {
+    let (address, access) = (([127, 0, 0, 1], 0).into(), Access::default());
+    Config { address, access, peer_timeout: TIMEOUT, max_streams: streams.max(1), max_threads: 2 }
+}
+
+pub fn try_channels(
+    ends: &[End; 2],
+    streams: usize,
+    required: bool,
+) -> [Result<Channel, Error>; 2] {
+    let [near, far] = [config(streams), config(streams)].map(Endpoint::new);
+    let mut listener = Listener::bind(&far, ends[1].rdma(required)).unwrap();
+    meet(Dialer::new(&near, &listener.handle(), ends[0].rdma(required)).unwrap(), &mut listener)
+}
+
+pub fn meet(mut dialer: Dialer, listener: &mut Listener) -> [Result<Channel, Error>; 2] {
+    let (mut sender, mut receiver) = (None, None);
     until(|| {
-        sender = sender.take().or_else(|| dialer.connect(&helpers).transpose());
-        receiver = receiver.take().or_else(|| listener.accept(&helpers).transpose());
+        sender = sender.take().or_else(|| dialer.connect().transpose());
+        receiver = receiver.take().or_else(|| listener.accept().transpose());
         (sender.is_some() && receiver.is_some()).then_some(())
     });
     [sender.unwrap(), receiver.unwrap()]
@@ -147,26 +160,50 @@ pub fn transfer(channels: &mut [Channel; 2], from: Region, to: Region) -> Result
     })
 }
 
-pub fn streams() -> [TcpStream; 2] {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let near = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    [near, listener.accept().unwrap().0].map(|stream| {
-        stream.set_nonblocking(true).unwrap();
-        TcpStream::from_std(stream)
-    })
+/// The thread of the event loop that keeps two links alive.
+pub struct Keeper(Arc<AtomicBool>, mio::Waker);
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Release);
+        self.1.wake().unwrap();
+    }
 }
 
-pub fn carriers(ends: &[End; 2], patience: Duration) -> [Carrier; 2] {
-    let [near, far] = streams();
-    let [End(Some(ours)), End(Some(theirs))] = ends.clone() else {
-        return [near, far].map(|stream| Carrier::Tcp(stream, None));
+/// The dialing end of a link, and the accepting one.
+pub fn links(ends: &[End; 2], encrypt: bool) -> ([Link; 2], Keeper) {
+    let credentials = Access { token: None, encrypt }.for_server();
+    let socket = socket::listen(config(0).address).unwrap();
+    let dial = Dial {
+        address: socket.local_addr().unwrap(),
+        credentials: credentials.clone(),
+        timeout: TIMEOUT,
+        peer_timeout: TIMEOUT,
+        refusal_grace: REFUSAL_GRACE,
     };
+    let listener = connection::Listener { socket, credentials, message_limit: 100 };
+    let (mut event_loop, waker) = EventLoop::<()>::new(Some(listener)).unwrap();
+    event_loop.dial(dial, (), &"request");
+    let [far, near] = [true, false].map(|answers| {
+        let Event::Message(id, ..) = event_loop.next(None).unwrap() else { panic!("no message") };
+        answers.then(|| event_loop.send(id, &"answer"));
+        event_loop.detach(id).unwrap()
+    });
+    let keeper = Keeper(Arc::default(), waker);
+    let is_stopping = Arc::clone(&keeper.0);
+    std::thread::spawn(move || {
+        while !is_stopping.load(Ordering::Acquire) {
+            event_loop.next(None).unwrap();
+        }
+    });
+
+    let [End(Some(ours)), End(Some(theirs))] = ends.clone() else { return ([near, far], keeper) };
     let sides = [(near, Side::Dialing(Class::default()), ours), (far, Side::Accepting, theirs)];
-    let upgrades = sides.map(|(stream, side, domain)| {
+    let upgrades = sides.map(|(link, side, domain)| {
         let (sender, outcome) = mpsc::channel();
         let finish = move |end| sender.send(end).unwrap();
-        let terms = Terms { side, patience, sleeps: true };
-        (Upgrade::start(stream, terms, || Ok(domain), finish).unwrap(), outcome)
+        let terms = Terms { side, timeout: TIMEOUT, sleeps: true };
+        (Upgrade::start(link, terms, || Ok(domain), finish).unwrap(), outcome)
     });
-    upgrades.map(|(_upgrade, outcome)| outcome.recv().unwrap().unwrap())
+    (upgrades.map(|(_upgrade, outcome)| outcome.recv().unwrap().unwrap().link), keeper)
 }

@@ -12,7 +12,7 @@ fn finish(channel: &mut Channel, request: usize) -> Result<usize, Error> {
 fn messages_of_any_size_arrive_whole_and_in_order() {
     for width in [0, 1, 3, 8] {
         let (ends, mut random) = (ends(width), fastrand::Rng::with_seed(width as u64));
-        // Around what is inlined, read ahead and striped, and past Soft-RoCE's longest request.
+        // Around what is inlined and cut into pieces, and past Soft-RoCE's longest request.
         let mut lens = vec![0, 1, 128, 129, 2039, 2040, 2041, 8192, 8193, (8 << 20) + 3];
         lens.extend((14..19).flat_map(|power| [1 << power, (1 << power) + 1]));
         lens.resize_with(200, || random.usize(..1 << 19) >> random.u32(..19));
@@ -28,7 +28,7 @@ fn messages_of_any_size_arrive_whole_and_in_order() {
             let (channel, buffers, in_flight, done) = &mut sides[random.usize(..2)];
             let next = buffers.get_mut(*done + in_flight.len());
             if let (Some(buffer), true) = (next, random.bool()) {
-                let request = channel.start(buffer.lend()).unwrap();
+                let request = channel.start(buffer.region()).unwrap();
                 assert_eq!(request.is_none(), in_flight.len() == MAX_REQUESTS);
                 in_flight.extend(request);
             } else if let Some(len) = in_flight.front().and_then(|&r| channel.poll(r).unwrap()) {
@@ -53,8 +53,8 @@ fn a_last_message_outlives_its_sender_and_the_next_receive_names_it() {
         let mut sent = ends[0].noise(len, 2);
         let mut received = [0, 1].map(|seed| ends[1].noise(len, seed));
         let [mut sender, mut receiver] = channels(&ends, 2);
-        let requests = received.each_mut().map(|to| receiver.start(to.lend()).unwrap().unwrap());
-        let request = sender.start(sent.lend()).unwrap().unwrap();
+        let requests = received.each_mut().map(|to| receiver.start(to.region()).unwrap().unwrap());
+        let request = sender.start(sent.region()).unwrap().unwrap();
         finish(&mut sender, request).unwrap();
         drop(sender);
         assert_eq!(finish(&mut receiver, requests[0]).unwrap(), len);
@@ -69,7 +69,7 @@ fn a_send_succeeds_although_its_receiver_closes_at_once() {
     let ends = ends(0);
     let (mut sent, mut received) = (ends[0].noise(1002, 1), ends[1].noise(1002, 2));
     let [mut sender, mut receiver] = channels(&ends, 0);
-    let (send, receive) = (sender.start(sent.lend()), receiver.start(received.lend()));
+    let (send, receive) = (sender.start(sent.region()), receiver.start(received.region()));
     let (mut send, receive) = (send.unwrap(), receive.unwrap().unwrap());
     until(|| {
         send = send.filter(|&send| sender.poll(send).unwrap().is_none());
@@ -86,7 +86,7 @@ fn releasing_memory_in_use_fails_both_ends() {
     for (width, released) in [(0, 0), (0, 1), (2, 0), (2, 1)] {
         let ends = ends(width);
         let mut buffers = ends.each_ref().map(|end| end.bytes(len, |_| ()));
-        let regions = buffers.each_mut().map(Bytes::lend);
+        let regions = buffers.each_mut().map(Bytes::region);
         let (mut sides, other) = (channels(&ends, width), 1 - released);
 
         let request = sides[released].start(regions[released]).unwrap().unwrap();
@@ -104,7 +104,7 @@ fn releasing_memory_in_use_fails_both_ends() {
 fn a_message_longer_than_its_receive_is_refused_untouched() {
     let ends = ends(1);
     let (mut sent, mut received) = (ends[0].noise(100, 1), ends[1].bytes(99, |_| ()));
-    let error = transfer(&mut channels(&ends, 1), sent.lend(), received.lend()).unwrap_err();
+    let error = transfer(&mut channels(&ends, 1), sent.region(), received.region()).unwrap_err();
     assert!(matches!(error, Error::TooLong { len: 100, capacity: 99, .. }), "{error}");
     assert_eq!(received[..], [0; 99]);
 }

@@ -1,9 +1,8 @@
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mio::{Events, Poll, Token};
-use sumcast_fabric::{Arrival, Buffer, HEADER_LEN, Header, Link, Sink, Source};
+use sumcast_fabric::{Arrival, Buffer, Disconnect, HEADER_LEN, Header, Link, Sink, Source};
 
 use crate::support::*;
 
@@ -13,22 +12,26 @@ struct Pair {
     ends: [End; 2],
     /// Frames that the second link has reported as sent.
     sent: usize,
+    _keeper: Keeper,
 }
 
 impl Pair {
-    fn new(width: usize) -> Self {
+    fn new(width: usize, encrypt: bool) -> Self {
         let (poll, ends) = (Poll::new().unwrap(), ends(width));
-        let link = |(index, carrier)| Link::new(carrier, 4, poll.registry(), Token(index)).unwrap();
-        let links: Vec<_> = carriers(&ends, PATIENCE).into_iter().enumerate().map(link).collect();
+        let (mut links, _keeper) = links(&ends, encrypt);
+        let registry = Arc::new(poll.registry().try_clone().unwrap());
+        for (index, link) in links.iter_mut().enumerate() {
+            link.register(&registry, Token(index), 4).unwrap();
+        }
         assert_eq!(links[0].is_verbs(), over_verbs());
-        Self { poll, links, ends, sent: 0 }
+        Self { poll, links: links.into(), ends, sent: 0, _keeper }
     }
 
     /// Sleeps unless a link wants its turn, so a lost wake-up is a failure.
     fn wait(&mut self) {
         let busy = self.links.iter_mut().fold(false, |busy, link| link.wants_turn() | busy);
         let mut events = Events::with_capacity(4);
-        self.poll.poll(&mut events, Some(if busy { Duration::ZERO } else { PATIENCE })).unwrap();
+        self.poll.poll(&mut events, Some(if busy { Duration::ZERO } else { TIMEOUT })).unwrap();
         assert!(busy || !events.is_empty(), "timed out");
         for event in &events {
             self.links.get_mut(event.token().0).into_iter().for_each(|link| link.notify(event));
@@ -41,15 +44,14 @@ impl Pair {
     }
 
     /// The next frame at a link, with the other one sending all the while.
-    fn next_frame(&mut self, at: usize) -> io::Result<Vec<u8>> {
+    fn next_frame(&mut self, at: usize) -> Result<Vec<u8>, Disconnect> {
         loop {
             self.flush();
             while let Some(arrival) = self.links[at].receive()? {
                 match arrival {
-                    Arrival::Header(header) => {
-                        let len = u32::from_le_bytes(header[..4].try_into().unwrap());
-                        assert_eq!(header, header_for(len as usize));
-                        self.links[at].place(Sink::Bytes(vec![0; len as usize]));
+                    Arrival::Header(header, len) => {
+                        assert_eq!(header, header_for(len));
+                        self.links[at].place(Sink::Bytes(vec![0; len]));
                     }
                     Arrival::Payload(Sink::Bytes(bytes)) => return Ok(bytes),
                     other => panic!("{other:?}"),
@@ -76,26 +78,10 @@ fn header_for(len: usize) -> Header {
 }
 
 #[test]
-fn a_spinning_owner_receives_without_events() {
-    if over_verbs() {
-        return;
-    }
-    let mut pair = Pair::new(0);
-    assert!(pair.links[0].receive().unwrap().is_none());
-    pair.links[1].send(header_for(0), Source::Bytes(Vec::new()));
-    assert_eq!(pair.links[1].flush(), 1);
-    let arrival = until(|| {
-        pair.links[0].expect_data();
-        pair.links[0].receive().unwrap()
-    });
-    assert!(matches!(arrival, Arrival::Header(header) if header == header_for(0)));
-}
-
-#[test]
 fn frames_of_any_size_arrive_whole_and_in_order() {
-    for width in [0, 3] {
+    for (width, encrypt) in [(0, true), (3, false)] {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut pair = Pair::new(width);
+        let mut pair = Pair::new(width, encrypt);
         let mut payloads = Vec::new();
         for _ in 0..200 {
             let most = random.choice([0, 1, 40, 70_000, 500_000]).unwrap();
@@ -113,7 +99,7 @@ fn frames_of_any_size_arrive_whole_and_in_order() {
 
 #[test]
 fn a_shared_buffer_is_let_go_before_the_answer_to_it_comes() {
-    let mut pair = Pair::new(0);
+    let mut pair = Pair::new(0, true);
     let mut buffer = Buffer::pool(1, 100).unwrap().remove(0);
     pair.ends[0].0.iter().for_each(|domain| buffer.pool_handle().register(domain).unwrap());
     buffer.fill(7);
@@ -128,9 +114,9 @@ fn a_shared_buffer_is_let_go_before_the_answer_to_it_comes() {
 }
 
 #[test]
-fn lent_and_copied_payloads_mix_in_one_stream() {
+fn payloads_by_sendfile_and_by_copy_mix_in_one_stream() {
     const LEN: usize = 300_000;
-    let (mut pair, mut random) = (Pair::new(0), fastrand::Rng::with_seed(2));
+    let (mut pair, mut random) = (Pair::new(0, false), fastrand::Rng::with_seed(2));
     let mut buffers = Buffer::pool_for_sendfile(12, LEN, 9).unwrap();
     pair.ends[1].0.iter().for_each(|domain| buffers[0].pool_handle().register(domain).unwrap());
     buffers.iter_mut().for_each(|buffer| random.fill(buffer));
@@ -153,11 +139,12 @@ fn lent_and_copied_payloads_mix_in_one_stream() {
 
 #[test]
 fn what_a_peer_sent_before_closing_comes_ahead_of_the_error() {
-    let mut pair = Pair::new(0);
+    let mut pair = Pair::new(0, true);
     pair.links[1].send(header_for(3), Source::Bytes(vec![1, 2, 3]));
     pair.links[1].flush();
     until(|| {
-        pair.links[0].flush();
+        pair.wait();
+        pair.flush();
         pair.links[0].receive().unwrap()
     });
     pair.links[0].place(Sink::Bytes(vec![0; 3]));
@@ -172,19 +159,4 @@ fn what_a_peer_sent_before_closing_comes_ahead_of_the_error() {
     }
     assert_eq!(pair.next_frame(0).unwrap(), [1, 2, 3]);
     assert!(pair.next_frame(0).is_err());
-}
-
-#[test]
-fn a_link_leaves_the_congestion_control_alone_unless_it_is_bbr() {
-    for wanted in ["reno", "bbr"] {
-        let ([stream, _far], poll) = (streams(), Poll::new().unwrap());
-        let view = socket2::SockRef::from(&stream).try_clone().unwrap();
-        // Every kernel has Reno, but not every one has BBR.
-        let set = view.set_tcp_congestion(wanted.as_bytes());
-        assert!(set.is_ok() || wanted == "bbr");
-        let carrier = sumcast_fabric::verbs::Carrier::Tcp(stream, None);
-        let _link = Link::new(carrier, 1, poll.registry(), Token(0)).unwrap();
-        let chosen = view.tcp_congestion().unwrap();
-        assert!(!chosen.starts_with(b"bbr") && (wanted == "bbr" || chosen.starts_with(b"reno")));
-    }
 }

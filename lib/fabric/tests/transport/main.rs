@@ -6,4 +6,5 @@
 mod support;
 
 mod channel;
+mod faults;
 mod link;

@@ -1,11 +1,12 @@
-//! Jobs of random shape come and go while servers and ranks are killed, frozen and cut off.
+//! Jobs of random shape come and go while servers and ranks are killed, frozen and cut off,
+//! and connections are reset and corrupted.
 //!
 //! Ranks check every element, and every wait has a deadline. `cargo xtask soak` sets the seed and
 //! the time. The seed fixes the jobs and the faults, but not what is in flight at each.
 
-mod fleet;
-mod tenant;
-mod veteran;
+mod long_job;
+mod servers;
+mod short_job;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -15,12 +16,12 @@ use fastrand::Rng;
 use sumcast_kernels::{DataType, ReduceOp};
 use sumcast_units::{format_size, parse_duration};
 
-use self::fleet::{Fleet, SURVIVOR};
-use self::tenant::{MOST_RANKS, Tenant};
-use self::veteran::Veteran;
+use self::long_job::LongJob;
+use self::servers::{SERVERS, SURVIVOR, Servers};
+use self::short_job::{MOST_RANKS, ShortJob};
 use crate::support::*;
 
-/// How many jobs there can be at once, beside the veteran.
+/// How many jobs there can be at once, beside the long job.
 const JOB_SLOTS: usize = 3;
 /// Pages that the allocator keeps, and stacks that have grown.
 const MEMORY_SLACK: usize = 1 << 20;
@@ -39,37 +40,37 @@ fn soak() {
     let time = parse_duration(&time).unwrap();
     let mut world =
         World { network: Network::new(), random: Rng::with_seed(seed), counts: BTreeMap::new() };
-    let mut fleet = Fleet::start(&mut world);
+    let mut servers = Servers::start(&mut world);
     let slots: [[Host; MOST_RANKS]; JOB_SLOTS] = std::array::from_fn(|_| world.network.hosts());
-    let veteran = Veteran::start(world.network.hosts(), &fleet);
+    let long = LongJob::start(world.network.hosts(), &servers);
 
-    let unused = fleet.servers[SURVIVOR].footprint();
-    Job::start_on(&slots[0], &fleet.servers[..=SURVIVOR], &[]).reduce([Work::f32_sum(1 << 20)]);
-    let first = settled(&fleet.servers[SURVIVOR], unused);
+    let unused = servers.all[SURVIVOR].footprint();
+    Job::start_on(&slots[0], &servers.all[..=SURVIVOR], &[]).reduce([Work::f32_sum(1 << 20)]);
+    let first = settled(&servers.all[SURVIVOR], unused);
 
-    let mut tenants: [Option<Tenant>; JOB_SLOTS] = Default::default();
+    let mut jobs: [Option<ShortJob>; JOB_SLOTS] = Default::default();
     let (start, mut minutes) = (Instant::now(), 0);
     while start.elapsed() < time {
         let slot = world.random.usize(..JOB_SLOTS);
-        match tenants[slot].take() {
-            Some(tenant) if world.random.u8(..3) == 0 => tenant.leave(&mut world),
-            Some(tenant) => tenants[slot] = Some(tenant),
-            None => tenants[slot] = Tenant::arrive(&mut world, &slots[slot], &fleet),
+        match jobs[slot].take() {
+            Some(short) if world.random.u8(..3) == 0 => short.leave(&mut world),
+            Some(short) => jobs[slot] = Some(short),
+            None => jobs[slot] = ShortJob::arrive(&mut world, &slots[slot], &servers),
         }
-        episode(&mut world, &mut fleet, &mut tenants, &veteran, &slots);
+        episode(&mut world, &mut servers, &mut jobs, &long, &slots);
         if start.elapsed().as_secs() / 60 > minutes {
             minutes += 1;
-            let memory = format_size(fleet.servers[SURVIVOR].footprint().memory as u64);
+            let memory = format_size(servers.all[SURVIVOR].footprint().memory as u64);
             println!("minute {minutes}: {} episodes, {memory}", world.counts["episodes"]);
         }
         // Idle jobs must notice faults too.
         thread::sleep(Duration::from_millis(world.random.u64(..1200)));
     }
 
-    tenants.into_iter().flatten().for_each(|tenant| tenant.leave(&mut world));
-    fleet.renew(&world);
-    veteran.finish(&mut world, &fleet);
-    let last = settled(&fleet.servers[SURVIVOR], unused);
+    jobs.into_iter().flatten().for_each(|short| short.leave(&mut world));
+    servers.renew(&world);
+    long.finish(&mut world, &servers);
+    let last = settled(&servers.all[SURVIVOR], unused);
     world.counts.iter().for_each(|(what, count)| println!("{count:>8} {what}"));
     println!("the surviving server: from {first:?} to {last:?}");
     assert!(last.memory <= first.memory + MEMORY_SLACK, "the server's memory has grown");
@@ -78,26 +79,54 @@ fn soak() {
 /// Puts every job under load, strikes, and waits until each has ended as it must.
 fn episode(
     world: &mut World,
-    fleet: &mut Fleet,
-    tenants: &mut [Option<Tenant>],
-    veteran: &Veteran,
+    servers: &mut Servers,
+    jobs: &mut [Option<ShortJob>],
+    long: &LongJob,
     slots: &[[Host; MOST_RANKS]],
 ) {
     world.note("episodes", 1);
-    veteran.job.order(&world.load());
-    tenants.iter().flatten().for_each(|tenant| tenant.job.order(&world.load()));
+    long.job.order(&world.load());
+    jobs.iter().flatten().for_each(|short| short.job.order(&world.load()));
     thread::sleep(Duration::from_millis(world.random.u64(..100)));
 
+    let rank_hosts = [slots.as_flattened(), &long.hosts].concat();
+    let sound = (0..SERVERS).filter(|&index| servers.is_sound(index));
+    let hosts = sound.map(|index| servers.all[index].host).chain(long.hosts);
+    disturb(world, &Vec::from_iter(hosts.chain(slots.iter().flat_map(|slot| [slot[0], slot[1]]))));
     for _ in 0..world.random.u8(..3) {
-        let rank_hosts = [slots.as_flattened(), &veteran.hosts].concat();
-        let server = fleet.harm_or_heal(world, &rank_hosts);
-        tenants.iter_mut().flatten().for_each(|tenant| tenant.distrust(server));
+        let server = servers.break_or_mend(world, &rank_hosts);
+        jobs.iter_mut().flatten().for_each(|short| short.distrust(server));
     }
-    tenants.iter_mut().flatten().for_each(|tenant| tenant.harm_or_stop(world));
-    veteran.job.ranks[0].order(&Order::Stop);
+    jobs.iter_mut().flatten().for_each(|short| short.break_or_stop(world));
+    long.job.ranks[0].order(&Order::Stop);
 
-    veteran.job.finish();
-    tenants.iter_mut().for_each(|slot| *slot = slot.take().and_then(|job| job.collect(world)));
+    long.job.finish();
+    jobs.iter_mut().for_each(|slot| *slot = slot.take().and_then(|job| job.collect(world)));
+}
+
+/// A passing fault of the network, which no job may notice.
+fn disturb(world: &mut World, hosts: &[Host]) {
+    let host = *world.random.choice(hosts).unwrap();
+    let pause = Duration::from_millis(world.random.u64(..PEER_TIMEOUT.as_millis() as u64 / 3));
+    eprintln!("soak: disturbing {}", host.ip);
+    match world.random.u8(..4) {
+        0 => {
+            host.corrupt_packets();
+            thread::sleep(pause);
+            world.note("packets corrupted", host.packets_harmed());
+            host.pass_packets();
+        }
+        1 => {
+            world.network.unplug(host);
+            thread::sleep(pause);
+            world.network.plug(host);
+            world.note("short outages", 1);
+        }
+        _ => {
+            let resets = (0..world.random.u8(1..6)).map(|_| host.reset_connections() as u64).sum();
+            world.note("connections reset", resets);
+        }
+    }
 }
 
 /// Waits until the server has no group, and the threads and descriptors that it had before any.

@@ -1,30 +1,31 @@
 //! The one job that lives through the whole soak, as a long training run would.
 
 use super::World;
-use super::fleet::{Fleet, SURVIVOR};
+use super::servers::{SURVIVOR, Servers};
 use crate::support::*;
 
 /// Queues and tables keep the largest size that they have had.
 const HEAP_SLACK: usize = 256 << 10;
 
-pub struct Veteran {
+pub struct LongJob {
     pub job: Job,
     pub hosts: [Host; 3],
     first: Vec<Usage>,
 }
 
-impl Veteran {
+impl LongJob {
     /// It leaves out the survivor, which it might end up barring, so its last plan is like its first.
-    pub fn start(hosts: [Host; 3], fleet: &Fleet) -> Self {
-        let servers = &fleet.servers[SURVIVOR + 1..];
-        let job = Job::start_on(&hosts, servers, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR]);
+    pub fn start(hosts: [Host; 3], servers: &Servers) -> Self {
+        let listed = &servers.all[SURVIVOR + 1..];
+        let job = Job::start_on(&hosts, listed, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR]);
+        job.connect_ring();
         job.reduce([Work::f32_sum(1 << 20)]);
         Self { first: job.ranks.iter().map(Rank::usage).collect(), job, hosts }
     }
 
-    pub fn finish(self, world: &mut World, fleet: &Fleet) {
-        for server in &fleet.servers[SURVIVOR + 1..] {
-            until("the veteran to take a server back", || {
+    pub fn finish(self, world: &mut World, servers: &Servers) {
+        for server in &servers.all[SURVIVOR + 1..] {
+            until("the long job to take a server back", || {
                 server.status()["groups"].as_array().unwrap().first().map(drop)
             });
         }

@@ -1,0 +1,35 @@
+//! A rank's part in a ring of net connections, as NCCL's other collectives use them.
+
+use sumcast_nccl_abi::loader::{Error, Net, NetListener, RecvComm, SendComm, Span};
+use sumcast_nccl_abi::tables::Handle;
+
+const LONGEST: usize = 600_000;
+
+pub struct Ring {
+    sender: SendComm,
+    receiver: RecvComm,
+    buffers: [Span; 2],
+    /// Messages so far. It seeds the next, which is the same on all ranks.
+    count: u64,
+}
+
+impl Ring {
+    pub fn connect(net: &Net, mut listener: NetListener, next: Handle) -> Result<Self, Error> {
+        let (mut sender, mut receiver) = super::connect_to(net, next, &mut listener);
+        let buffers = [sender.register(LONGEST)?, receiver.register(LONGEST)?];
+        Ok(Self { sender, receiver, buffers, count: 0 })
+    }
+
+    /// Sends a message to the next rank, and checks the one from the rank before.
+    pub fn exchange(&mut self) -> Result<(), Error> {
+        self.count += 1;
+        let mut random = fastrand::Rng::with_seed(self.count);
+        let len = random.usize(..LONGEST) >> random.choice([0, 0, 8]).unwrap();
+        let [from, to] = self.buffers.map(|buffer| buffer.slice(0, len));
+        random.fill(self.sender.bytes_mut(from)?);
+        assert!(self.sender.send(from)? && self.receiver.receive(to)?);
+        assert_eq!(super::deliver(&mut self.sender, &mut self.receiver)?, len);
+        assert!(self.sender.bytes(from)? == self.receiver.bytes(to)?, "a message has changed");
+        Ok(())
+    }
+}
