@@ -77,10 +77,9 @@ fn lock_files() {
         assert_eq!(rewrite(written.as_bytes()), Some(written));
         true
     };
-    for seed in [lock.to_text().unwrap().into_bytes()] {
-        assert!(takes(&seed));
-        println!("seed: {seed:?}");
-    }
+    let seed = lock.to_text().unwrap().into_bytes();
+    assert!(takes(&seed));
+    println!("seed: {seed:?}");
     bolero::check!(name = "lock_files").with_iterations(0).for_each(|input| _ = takes(input));
 }
 

@@ -77,9 +77,8 @@ fn journals() {
         }
         true
     };
-    for seed in [sound.into_bytes()] {
-        assert!(takes(&seed));
-        println!("seed: {seed:?}");
-    }
+    let seed = sound.into_bytes();
+    assert!(takes(&seed));
+    println!("seed: {seed:?}");
     bolero::check!(name = "journals").with_iterations(0).for_each(|input| _ = takes(input));
 }

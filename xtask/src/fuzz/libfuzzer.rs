@@ -46,7 +46,9 @@ impl<'a> Fuzzer<'a> {
         }
         // 0 would mean no limit.
         let seconds = duration.as_secs().max(1);
-        let log = self.run(&format!("{FOUND} -seed={seed} -max_total_time={seconds}"), duration)?;
+        fs::write(self.folder.join("words.dict"), include_str!("words.dict"))?;
+        let flags = format!("-dict=words.dict -seed={seed} -max_total_time={seconds}");
+        let log = self.run(&format!("{flags} {FOUND}"), duration)?;
 
         // Such a line begins "#1024 DONE cov: 317".
         let status = |event: &str| {
