@@ -49,10 +49,10 @@ fn listen(access: &Access) -> Rendezvous {
 }
 
 fn connect(ranks: usize, settings: &Settings) -> Result<Vec<Group>, Error> {
-    let meetings: Vec<_> = (0..ranks).map(|_| listen(&settings.access)).collect();
-    let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
+    let listeners: Vec<_> = (0..ranks).map(|_| listen(&settings.access)).collect();
+    let handles: Vec<_> = listeners.iter().map(Rendezvous::handle).collect();
     let verdicts =
-        on_each(meetings, |rank, own| Group::connect(own, &handles, rank, Ok(settings.clone())));
+        on_each(listeners, |rank, own| Group::connect(own, &handles, rank, Ok(settings.clone())));
     assert!(verdicts.iter().all(|verdict| verdict.is_ok() == verdicts[0].is_ok()));
     verdicts.into_iter().collect()
 }
@@ -213,9 +213,9 @@ fn connect_waits_for_a_late_rank_and_not_for_one_that_has_ended() {
     let peer_timeout = Duration::from_secs(2);
     let settings = Settings { peer_timeout, ..Settings::default() };
     on_each([(0, true), (1, true), (0, false), (1, false)], |_, (odd_one, lives)| {
-        let meetings = [listen(&settings.access), listen(&settings.access)];
-        let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
-        let verdicts = on_each(meetings, |rank, own| {
+        let listeners = [listen(&settings.access), listen(&settings.access)];
+        let handles: Vec<_> = listeners.iter().map(Rendezvous::handle).collect();
+        let verdicts = on_each(listeners, |rank, own| {
             if rank == odd_one && lives {
                 // Being late is what is under test.
                 std::thread::sleep(2 * peer_timeout);

@@ -61,16 +61,16 @@ fn allocations(rails: &Rails, wire: Wire) -> (usize, usize) {
         let rail = rails.iter().next().ok_or_else(String::new);
         Rendezvous::listen([127, 0, 0, 1].into(), None, &settings.access).unwrap().with_rail(rail)
     };
-    let meetings: [_; RANKS] = std::array::from_fn(listen);
-    let (handles, barrier) = (meetings.each_ref().map(Rendezvous::handle), Barrier::new(RANKS));
+    let listeners: [_; RANKS] = std::array::from_fn(listen);
+    let (handles, barrier) = (listeners.each_ref().map(Rendezvous::handle), Barrier::new(RANKS));
     let count = || {
         barrier.wait();
         let count = ALLOCATIONS.load(Ordering::Relaxed);
         barrier.wait();
         count
     };
-    let run = |rank, meeting| {
-        let group = Group::connect(meeting, &handles, rank, Ok(settings.clone())).unwrap();
+    let run = |rank, listener| {
+        let group = Group::connect(listener, &handles, rank, Ok(settings.clone())).unwrap();
         assert_eq!(group.links().rdma > 0, !rails.ports().is_empty());
         let (input, mut output) = (1f32.to_ne_bytes().repeat(150_001), vec![0; 600_004]);
         let mut rounds = |rounds| {
@@ -86,11 +86,11 @@ fn allocations(rails: &Rails, wire: Wire) -> (usize, usize) {
         (warm, rounds(10) - warm)
     };
     std::thread::scope(|scope| {
-        let spawn = |(rank, meeting)| {
+        let spawn = |(rank, listener)| {
             let named = std::thread::Builder::new().name("caller".into());
-            named.spawn_scoped(scope, move || run(rank, meeting)).unwrap()
+            named.spawn_scoped(scope, move || run(rank, listener)).unwrap()
         };
-        let threads: Vec<_> = meetings.into_iter().enumerate().map(spawn).collect();
+        let threads: Vec<_> = listeners.into_iter().enumerate().map(spawn).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).last().unwrap()
     })
 }

@@ -139,7 +139,7 @@ impl Control {
                     self.shared.notify(&state);
                 }
                 Some(Action::Fail(cause)) => {
-                    // The others handle_message of it before they see this rank's connections close.
+                    // The others hear of it before they see this rank's connections close.
                     while self.next_order().is_some() {}
                     return Err(self
                         .own_fault

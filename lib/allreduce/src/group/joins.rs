@@ -1,4 +1,4 @@
-//! A rank's dealings with hosts: probes, sessions, and the links of the plan being joined.
+//! A rank's connections to hosts: probes, sessions, and the links of the plan being joined.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -117,7 +117,7 @@ impl Joins {
         }
     }
 
-    /// Takes a host's message on any id. An error is why the host cannot be used.
+    /// Takes a host's message on any connection. An error is why the host cannot be used.
     pub fn handle_message(
         &mut self,
         event_loop: &mut RankEventLoop,

@@ -80,11 +80,11 @@ fn ticks_to_return(coordinator: &mut Coordinator, restarts: u64, most: u32) -> O
 }
 
 #[test]
-fn a_server_that_keeps_stalling_is_barred_ever_longer_until_it_restarts() {
+fn a_server_that_keeps_stalling_is_left_out_ever_longer_until_it_restarts() {
     let mut coordinator = running(2);
-    for barred in [1, 4 * TIMEOUT_TICKS, 16 * TIMEOUT_TICKS] {
+    for backoff in [1, 4 * TIMEOUT_TICKS, 16 * TIMEOUT_TICKS] {
         assert_eq!(lose_first_server(&mut coordinator, STALLED, 0), Ok(Some(1)));
-        assert_eq!(ticks_to_return(&mut coordinator, 0, u32::MAX), Some(barred));
+        assert_eq!(ticks_to_return(&mut coordinator, 0, u32::MAX), Some(backoff));
         // Noticing the next stall takes a peer timeout, which must not count as good behaviour.
         assert_eq!(ticks_to_return(&mut coordinator, 0, TIMEOUT_TICKS), None);
     }

@@ -36,7 +36,7 @@ pub struct Dispatch {
     /// Which of [`Geometry::retained`] places keeps the slice's input.
     pub place: usize,
     /// Where in the operation's input to read it from, at once. A replay has none: the input may
-    /// be gone, and the kept copy is sent again.
+    /// be gone, and the replay buffer's copy is sent again.
     pub input_offset: Option<usize>,
 }
 
@@ -60,8 +60,8 @@ pub struct Pipeline {
     completed: u64,
     /// The last slices cut, each at its index modulo the retained count.
     slices: Vec<Entry>,
-    /// Slice counts: `answered <= scheduled <= cut` and `answered <= held <= cut`. A new plan sets
-    /// `answered` and `scheduled` back; the others only grow.
+    /// Slice counts: `answered <= scheduled <= cut` and `answered <= completed_prefix <= cut`. A new
+    /// plan sets `answered` and `scheduled` back; the others only grow.
     answered: u64,
     scheduled: u64,
     completed_prefix: u64,
@@ -69,7 +69,7 @@ pub struct Pipeline {
     sending: bool,
     scheduler: WeightedScheduler,
     credits: Vec<u32>,
-    /// Dealt slices by the thread that sends them.
+    /// Scheduled slices by the thread that sends them.
     outboxes: Vec<VecDeque<u64>>,
 }
 
@@ -145,7 +145,7 @@ impl Pipeline {
         Ok(())
     }
 
-    /// While sending is off the rank's contributions stand still, and results go on landing.
+    /// While sending is off the rank's contributions stand still, and results go on arriving.
     pub fn set_sending(&mut self, sending: bool) {
         self.sending = sending;
         self.schedule();

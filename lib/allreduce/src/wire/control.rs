@@ -31,7 +31,7 @@ pub enum Report {
     Draining {
         host: HostId,
     },
-    /// The rank deals no more slices, and holds the results of the first `completed_prefix`.
+    /// The rank schedules no more slices, and holds the results of the first `completed_prefix`.
     Halted {
         completed_prefix: u64,
     },
@@ -55,7 +55,7 @@ pub enum Order {
     /// Every rank is ready. The first one is the verdict on `connect`.
     Go,
     Halt,
-    /// Report once the results of this many slices are held.
+    /// Report once the completed prefix is this many slices long.
     Flush {
         upto: u64,
     },

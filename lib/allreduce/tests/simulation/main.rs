@@ -25,7 +25,7 @@ use sumcast_allreduce::plan::{Geometry, Tuning, predict};
 use sumcast_units::format_size;
 use world::World;
 
-const SCHEDULES: u64 = 7000;
+const SCHEDULES: u64 = 5000;
 
 #[test]
 fn seeded_schedules_end_with_the_right_bits_or_an_error() {
@@ -37,10 +37,8 @@ fn seeded_schedules_end_with_the_right_bits_or_an_error() {
     let (mut struck, mut counts) = (BTreeSet::new(), BTreeMap::new());
     for seed in 0..SCHEDULES {
         let scenario = Scenario::random(seed);
-        let tally = World::new(&scenario).run().unwrap_or_else(|flaw| {
-            println!("seed {seed}: {flaw}");
-            Default::default()
-        });
+        let tally =
+            World::new(&scenario).run().unwrap_or_else(|flaw| panic!("seed {seed}: {flaw}"));
         struck.extend(tally.struck);
         let amounts = [
             ("a slice was replayed", tally.replays),

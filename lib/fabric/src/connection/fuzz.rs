@@ -1,8 +1,12 @@
 //! Fuzz targets: all that comes on a socket. They add the checksums and keys that no fuzzer finds.
 
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use mio::net::TcpStream;
 use nix::sys::eventfd::EventFd;
 
 use super::*;
@@ -10,7 +14,6 @@ use crate::connection::{Break, Slot, Supervisor};
 use crate::fuzz::check_seeds;
 use crate::link::{ENVELOPE_LEN, TcpLink};
 use crate::seal::{Cipher, Seal, TAG_LEN};
-use crate::socket::tests::stream_of;
 use crate::{Access, Sealer, Token};
 
 const PLAIN_LEN: usize = ENVELOPE_LEN - TAG_LEN;
@@ -103,6 +106,13 @@ fn seal(mut input: &[u8]) -> (Vec<u8>, Vec<&[u8]>) {
         input = rest;
     }
     (wire, payloads)
+}
+
+/// Gives the bytes and then its end. A fuzzer would run out of TCP's ports.
+fn stream_of(bytes: &[u8]) -> TcpStream {
+    let (mut near, far) = UnixStream::pair().unwrap();
+    near.write_all(bytes).unwrap();
+    TcpStream::from(OwnedFd::from(far))
 }
 
 /// An input is envelopes without their tags, each with its payload.
