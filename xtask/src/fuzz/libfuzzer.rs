@@ -1,5 +1,6 @@
 //! Runs libFuzzer on one target: to fuzz, to replay an input, or to minimise the corpus.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,6 +19,8 @@ const GRACE: Duration = Duration::from_secs(120);
 const MERGE_TIME: Duration = Duration::from_secs(600);
 /// Kept inputs are cut to this length, for the repository's sake.
 const MOST_KEPT_BYTES: usize = 2048;
+/// Each of the errors that a derived decoder can give would otherwise keep an input of its own.
+const MOST_KEPT_INPUTS: usize = 150;
 /// In the working folder: all inputs that have reached new code, in this run and earlier ones.
 const FOUND: &str = "found";
 const MERGED: &str = "merged";
@@ -42,7 +45,7 @@ impl<'a> Fuzzer<'a> {
     pub fn fuzz(&self, duration: Duration, seed: u32) -> Result<String> {
         let found = self.with_seeds(FOUND)?;
         if self.target.kept_corpus.exists() {
-            copy_inputs(&self.target.kept_corpus, &found)?;
+            copy_inputs(&self.target.kept_corpus, &found, usize::MAX)?;
         }
         // 0 would mean no limit.
         let seconds = duration.as_secs().max(1);
@@ -70,7 +73,7 @@ impl<'a> Fuzzer<'a> {
         self.run("replay", Duration::ZERO).map(drop)
     }
 
-    /// Keeps few inputs that together reach every edge that the seeds miss. Returns their number.
+    /// Keeps few inputs that together reach the edges that the seeds miss. Returns their number.
     pub fn renew_kept_corpus(&self) -> Result<usize> {
         remove_folder(&self.folder.join(MERGED))?;
         let merged = self.with_seeds(MERGED)?;
@@ -78,7 +81,7 @@ impl<'a> Fuzzer<'a> {
         self.run(&format!("{flags} {MERGED} {FOUND}"), MERGE_TIME)?;
         remove_folder(&self.target.kept_corpus)?;
         fs::create_dir_all(&self.target.kept_corpus)?;
-        copy_inputs(&merged, &self.target.kept_corpus)
+        copy_inputs(&merged, &self.target.kept_corpus, MOST_KEPT_INPUTS)
     }
 
     fn with_seeds(&self, name: &str) -> Result<PathBuf> {
@@ -120,17 +123,21 @@ fn wait(process: &mut Process, duration: Duration) -> Result<()> {
     Err(anyhow!("an input made it hang"))
 }
 
-/// Leaves out the seeds, and returns how many it copied.
-fn copy_inputs(from: &Path, to: &Path) -> Result<usize> {
-    let mut count = 0;
+/// Copies the `most` longest, which tend to get furthest, but no seed. Returns how many those are.
+fn copy_inputs(from: &Path, to: &Path, most: usize) -> Result<usize> {
+    let mut inputs = Vec::new();
     for entry in fs::read_dir(from)? {
-        let name = entry?.file_name();
-        if !name.to_string_lossy().starts_with(SEED_PREFIX) {
-            fs::copy(from.join(&name), to.join(&name))?;
-            count += 1;
+        let entry = entry?;
+        if !entry.file_name().to_string_lossy().starts_with(SEED_PREFIX) {
+            inputs.push((Reverse(entry.metadata()?.len()), entry.file_name()));
         }
     }
-    Ok(count)
+    inputs.sort();
+    inputs.truncate(most);
+    for (_, name) in &inputs {
+        fs::copy(from.join(name), to.join(name))?;
+    }
+    Ok(inputs.len())
 }
 
 fn remove_folder(folder: &Path) -> Result<()> {
