@@ -9,7 +9,7 @@ use crate::fault::{Fault, Kind};
 use crate::host::Load;
 use crate::network::{Repairs, Scope};
 use crate::rank::{Leader, Rank};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, address};
 use crate::world::World;
 
 /// What a schedule exercised.
@@ -95,7 +95,7 @@ impl World<'_> {
             return Err("the ranks reached different verdicts".to_owned());
         }
         for (host, fault) in self.losses() {
-            if !self.is_harmed(host) && !self.missed_probe(fault) {
+            if !self.is_harmed(host) && !self.missed_probe(host, fault) {
                 return Err(format!("host {host} is healthy, and was dropped: {fault}"));
             }
         }
@@ -116,13 +116,16 @@ impl World<'_> {
     }
 
     /// A server that is not in use yet has less time than the peer timeout to answer.
-    fn missed_probe(&self, fault: &HostFault) -> bool {
+    fn missed_probe(&self, host: usize, fault: &HostFault) -> bool {
         let timeout = self.scenario.terms.probe_timeout();
-        *fault == Disconnect::NoAnswer(timeout).into() && self.outage_outlasts_probes()
+        let mut first_hosts = self.plans()[0].placements.iter().map(|it| it.peer.address);
+        *fault == Disconnect::NoAnswer(timeout).into()
+            && self.outage_outlasts_probes()
+            && !first_hosts.any(|used| used == address(host))
     }
 
     fn outage_outlasts_probes(&self) -> bool {
-        // An outage that begins in a handshake is noticed only as a stall.
+        // Less the wait for the next dial.
         let limit = time(self.scenario.terms.probe_timeout()) - 2 * SECOND;
         self.struck.iter().any(|(_, strike)| {
             strike.kind == Kind::Outage
