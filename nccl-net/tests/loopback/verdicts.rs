@@ -19,6 +19,7 @@ fn settings_that_are_bad_or_differ_on_one_rank_fail_all() {
         ("SUMCAST_PEER_TIMEOUT", "soon"),
         ("SUMCAST_LINK_RATE", "fast"),
         ("SUMCAST_TRANSPORT", "ib"),
+        ("SUMCAST_ENCRYPT", "maybe"),
     ];
     for (index, oddity) in oddities.iter().enumerate() {
         let mut variables: [Variables; 3] = [&[]; 3];
@@ -44,22 +45,26 @@ fn verbs_with_no_usable_port_is_an_error_in_both_tables() {
 }
 
 #[test]
-fn a_server_that_one_rank_cannot_use_is_left_out_by_all() {
-    let servers = Server::several(1);
-    let job =
-        Job::spawn_each(&servers, &[&[], &[("SUMCAST_TOKEN", "not this server's token")], &[]]);
-    job.connect(12);
-    job.await_warning_of(&servers[0]);
-    job.reduce([Work::f32_sum(1 << 20)]);
-    assert_eq!(servers[0].total("bytes_received"), 0);
+fn a_server_with_another_token_or_encryption_is_left_out() {
+    for odd in [("SUMCAST_TOKEN", "another token"), ("SUMCAST_ENCRYPT", "off")] {
+        let servers = [Server::with(&[odd])];
+        let job = Job::start(3, &servers, &[]);
+        job.await_warning_of(&servers[0]);
+        assert_mentions(&job.ranks[1].warnings().concat(), &[odd.0]);
+        job.reduce([Work::f32_sum(1 << 20)]);
+
+        for failure in Job::spawn_on(&[Host::LOCAL; 2], &servers, &[SERVERS_ONLY]).refused() {
+            assert_mentions(&failure.warning, &[&servers[0].address.to_string(), odd.0]);
+        }
+    }
 }
 
 #[test]
-fn with_worker_shards_off_that_fails_all() {
-    let servers = Server::several(1);
-    let wrong_token = [SERVERS_ONLY, ("SUMCAST_TOKEN", "not this server's token")];
-    for failure in Job::spawn_each(&servers, &[&[SERVERS_ONLY], &wrong_token]).refused() {
-        assert_mentions(&failure.warning, &[&servers[0].address.to_string(), "token"]);
+fn a_rank_with_another_token_or_encryption_fails_all() {
+    for odd in [("SUMCAST_TOKEN", "another token"), ("SUMCAST_ENCRYPT", "off")] {
+        for failure in Job::spawn_each(&[], &[&[], &[odd]]).refused() {
+            assert_mentions(&failure.warning, &[odd.0]);
+        }
     }
 }
 

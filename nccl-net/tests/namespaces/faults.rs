@@ -69,7 +69,9 @@ fn corrupted_packets_change_no_result() {
             host.pass_packets();
         }
         job.end_load();
-        job.assert_no_warning();
+        let warnings = Vec::from_iter(job.ranks.iter().flat_map(Rank::warnings));
+        assert!(!warnings.is_empty());
+        warnings.iter().for_each(|warning| assert_mentions(warning, &["was corrupted"]));
     }
 }
 

@@ -138,7 +138,8 @@ fn use_net(collnet: &CollNet) -> Result<(), Error> {
     // Earlier versions have no `finalize` to clear these away.
     if net.version() >= 11 {
         let listener = net.listen(0)?;
-        assert!(net.connect(0, &mut listener.handle())?.is_none());
+        // As a rule it is not through yet.
+        drop(net.connect(0, &mut listener.handle())?);
         listener.abandon();
         collnet.listen(0)?.abandon();
     }

@@ -1,11 +1,20 @@
 //! How many streams a path uses, and how much it has in flight. It does no I/O and reads no clock.
+//!
+//! The number of streams follows the measured rate, so paths that share a link have few together.
+//! Trying more and keeping what gains would reward each path for taking the others' share, until
+//! the link's queue overflows.
 
 use std::time::Duration;
 
 use crate::estimate::RateEstimator;
 
-/// Bits per second that one stream is given. Clouds cap a flow at 5 Gbit/s, and a core carries more.
+/// Bits per second that a stream is given at most. Clouds cap a flow at 5 Gbit/s, and a core
+/// carries more, so a stream that is at either limit calls for another.
 const STREAM_RATE: f64 = 3e9;
+/// A path gets its second stream above this, in case its link is a bond of 1 Gbit/s ports.
+const FIRST_STREAM_RATE: f64 = 0.75e9;
+/// Bytes in flight for each stream. Linux's default limit for a send buffer is the same.
+const STREAM_WINDOW: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct Pacer {
@@ -15,14 +24,12 @@ pub struct Pacer {
     /// The streams that wait for an acknowledgement, and since when that time is not counted yet.
     busy: (usize, Duration),
     estimator: RateEstimator,
-    window: usize,
 }
 
 impl Pacer {
     pub fn new(max_streams: usize) -> Self {
         let (busy, estimator) = Default::default();
-        let window = std::env::var("XW").map_or(4 << 20, |it| it.parse().unwrap());
-        Self { max_streams, streams: 1, in_flight: 0, busy, estimator, window }
+        Self { max_streams, streams: 1, in_flight: 0, busy, estimator }
     }
 
     pub fn streams(&self) -> usize {
@@ -30,7 +37,7 @@ impl Pacer {
     }
 
     pub fn has_room(&self) -> bool {
-        self.in_flight < self.window * self.streams
+        self.in_flight < STREAM_WINDOW * self.streams
     }
 
     /// Bits per second.
@@ -47,14 +54,73 @@ impl Pacer {
         self.busy = (self.busy.0 + 1, if self.busy.0 == 0 { now } else { self.busy.1 });
     }
 
-    /// `is_done` if that leaves a busy stream nothing to wait for.
-    pub fn acknowledged(&mut self, bytes: usize, is_done: bool, now: Duration) {
+    /// `is_done` if that leaves a busy stream nothing to wait for. Returns whether the rate has
+    /// been measured anew, and it is time to [`Self::adapt`].
+    pub fn acknowledged(&mut self, bytes: usize, is_done: bool, now: Duration) -> bool {
         self.in_flight -= bytes;
-        let (streams @ 1.., since) = self.busy else { return };
+        let (streams @ 1.., since) = self.busy else { return false };
         self.busy = (streams - usize::from(is_done), now);
-        if self.estimator.add(bytes as u64, now.saturating_sub(since)).is_some() {
-            let needed = (self.rate().unwrap_or(0.0) / STREAM_RATE).ceil() as usize;
-            self.streams = needed.clamp(1, self.max_streams);
+        self.estimator.add(bytes as u64, now.saturating_sub(since)).is_some()
+    }
+
+    pub fn adapt(&mut self, round_trip: Duration) {
+        let rate = self.rate().unwrap_or(0.0);
+        let for_rate = (rate / STREAM_RATE).max((rate / FIRST_STREAM_RATE).sqrt());
+        // A socket's buffer holds half its size in data, or a little more.
+        let for_delay = 3.0 * rate / 8.0 * round_trip.as_secs_f64() / STREAM_WINDOW as f64;
+        self.streams = (for_rate.max(for_delay).ceil() as usize).clamp(1, self.max_streams);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keeps the path busy for two seconds, on a link that also caps each stream.
+    fn carry(pacer: &mut Pacer, link: f64, stream: f64, round_trip: Duration) -> f64 {
+        let (step, mut rate) = (Duration::from_millis(1), 0.0);
+        pacer.stream_busy(Duration::ZERO);
+        for steps in 1..=2000 {
+            let by_buffer = 8.0 * (STREAM_WINDOW / 2) as f64 / round_trip.as_secs_f64();
+            rate = link.min(stream.min(by_buffer) * pacer.streams() as f64);
+            let bytes = (rate / 8.0 * step.as_secs_f64()) as usize;
+            pacer.sent(bytes);
+            if pacer.acknowledged(bytes, steps == 2000, steps * step) {
+                pacer.adapt(round_trip);
+            }
         }
+        rate
+    }
+
+    #[test]
+    fn it_fills_each_link_with_few_streams_and_follows_a_change() {
+        let (near, far) = (Duration::from_micros(100), Duration::from_millis(20));
+        let mut pacer = Pacer::new(16);
+        for (link, stream, round_trip, streams) in [
+            (0.3e9, f64::MAX, near, 1),
+            (1.9e9, 0.95e9, near, 2),
+            (100e9, 12e9, near, 16),
+            (0.5e9, f64::MAX, near, 1),
+            (25e9, 5e9, near, 9),
+            (0.5e9, f64::MAX, near, 1),
+            (5e9, f64::MAX, far, 9),
+        ] {
+            assert_eq!(carry(&mut pacer, link, stream, round_trip), link);
+            assert_eq!(pacer.streams(), streams, "on {link}");
+            assert!((pacer.rate().unwrap() / link - 1.0).abs() < 0.01);
+        }
+    }
+
+    #[test]
+    fn idle_time_does_not_lower_the_rate_and_the_window_bounds_what_is_in_flight() {
+        let mut pacer = Pacer::new(1);
+        for second in (0..10).map(Duration::from_secs) {
+            pacer.stream_busy(second);
+            pacer.sent(STREAM_WINDOW);
+            assert!(!pacer.has_room());
+            pacer.acknowledged(STREAM_WINDOW, true, second + Duration::from_millis(8));
+            assert!(pacer.has_room());
+        }
+        assert_eq!(pacer.rate().map(f64::round), Some(1000.0 * STREAM_WINDOW as f64));
     }
 }

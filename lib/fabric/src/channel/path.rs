@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Direction;
 use super::frame::{Frame, Piece};
@@ -212,15 +212,26 @@ impl Path {
         self.stream_ended.notify_all();
     }
 
+    /// `is_done` if that leaves a busy stream nothing to wait for.
+    pub fn acknowledged(&self, bytes: usize, is_done: bool) {
+        let mut state = self.lock();
+        if state.pacer.acknowledged(bytes, is_done, self.clock.elapsed()) {
+            let round_trip = state.round_trip().unwrap_or_default();
+            state.pacer.adapt(round_trip);
+        }
+    }
+
     pub fn estimate(&self) -> PathEstimate {
         let state = self.lock();
-        let streams = state.streams.iter().flatten();
-        let round_trip = streams.filter_map(|(stream, _)| stream.estimate().round_trip).min();
-        PathEstimate { rate: state.pacer.rate(), round_trip }
+        PathEstimate { rate: state.pacer.rate(), round_trip: state.round_trip() }
     }
 }
 
 impl PathState {
+    fn round_trip(&self) -> Option<Duration> {
+        self.streams.iter().flatten().filter_map(|(stream, _)| stream.estimate().round_trip).min()
+    }
+
     /// The next piece for a stream that has room. With none, the stream is woken once there is one.
     pub fn next_piece(
         &mut self,

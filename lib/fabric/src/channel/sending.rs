@@ -83,7 +83,7 @@ impl Sending {
         let Some(bytes) = bytes else { return };
         let is_done = self.is_busy && self.in_flight.len() <= self.unpinged.0;
         self.is_busy &= !is_done;
-        path.lock().pacer.acknowledged(bytes, is_done, path.clock.elapsed());
+        path.acknowledged(bytes, is_done);
     }
 
     pub fn is_empty(&self) -> bool {

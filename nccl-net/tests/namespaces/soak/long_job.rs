@@ -17,7 +17,9 @@ impl LongJob {
     /// It leaves out the survivor, which it might end up barring, so its last plan is like its first.
     pub fn start(hosts: [Host; 3], servers: &Servers) -> Self {
         let listed = &servers.all[SURVIVOR + 1..];
-        let job = Job::start_on(&hosts, listed, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR]);
+        // The net table would add streams and threads once it has measured the path.
+        let one_stream = ("NCCL_SOCKET_NTHREADS", "1");
+        let job = Job::start_on(&hosts, listed, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR, one_stream]);
         job.connect_ring();
         job.reduce([Work::f32_sum(1 << 20)]);
         Self { first: job.ranks.iter().map(Rank::usage).collect(), job, hosts }
