@@ -181,7 +181,7 @@ impl Supervisor {
         supervisor
     }
 
-    /// From now on it has heartbeats, and only silence or the peer's end ends it.
+    /// From now on only silence or the peer's end ends it.
     pub fn keep_alive(&mut self) {
         self.is_kept_alive = true;
     }
@@ -286,7 +286,8 @@ impl Supervisor {
         }
         let Timers { heartbeat, tick, stall, .. } = self.timers;
         match &mut self.phase {
-            Phase::Connected { since, pinged } if self.is_dialer && self.is_kept_alive => {
+            // Even one that only awaits an answer pings, or it could miss that its socket is dead.
+            Phase::Connected { since, pinged } if self.is_dialer => {
                 if now >= self.heard.max(*since) + stall {
                     return Some(Step::Reset);
                 }

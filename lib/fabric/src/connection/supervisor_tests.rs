@@ -303,6 +303,15 @@ fn a_stalled_socket_is_replaced() {
 }
 
 #[test]
+fn a_dialer_that_only_awaits_an_answer_notices_a_reset_at_the_acceptor() {
+    let mut pair = Pair::new(DEFAULT, SECOND / 1000, &mut Rng::with_seed(0));
+    pair.sides.iter_mut().for_each(|side| side.supervisor.is_kept_alive = false);
+    pair.sides[ACCEPTOR].socket = None;
+    pair.run(SECOND);
+    assert_eq!(pair.handshakes, 2);
+}
+
+#[test]
 fn a_suspended_job_resumes() {
     for_pairs(|mut pair, timeout, _| {
         pair.wire.clear();
