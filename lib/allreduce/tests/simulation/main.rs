@@ -25,7 +25,7 @@ use sumcast_allreduce::plan::{Geometry, Tuning, predict};
 use sumcast_units::format_size;
 use world::World;
 
-const SCHEDULES: u64 = 5000;
+const SCHEDULES: u64 = 10_000;
 
 #[test]
 fn seeded_schedules_end_with_the_right_bits_or_an_error() {

@@ -155,7 +155,7 @@ impl<'a> Rank<'a> {
                 break;
             }
         }
-        if self.caller.pipeline.has_queued(0) {
+        if self.unread.is_none() && self.caller.pipeline.has_queued(0) {
             network.clock.soon(Event::Rank(self.index, ToRank::Dispatch));
         }
         Ok(())
