@@ -24,13 +24,13 @@ fn a_child_loses_our_sockets_and_buffers_and_nothing_else() {
     let file = std::fs::File::open("/dev/null").unwrap();
 
     let listener = socket::listen(loopback).unwrap();
-    let dialled = socket::dial(listener.local_addr().unwrap()).unwrap();
+    let dialed = socket::dial(listener.local_addr().unwrap()).unwrap();
     let (accepted, _) =
         std::iter::repeat_with(|| socket::accept(&listener).unwrap()).flatten().next().unwrap();
     let noted = |descriptor| (descriptor, inode(descriptor));
     let next = std::fs::File::open("/dev/null").unwrap().as_raw_fd();
     let _buffers = Buffer::pool_for_sendfile(1, 1 << 20, 1).unwrap();
-    let ours = [listener.as_raw_fd(), dialled.as_raw_fd(), accepted.as_raw_fd(), next].map(noted);
+    let ours = [listener.as_raw_fd(), dialed.as_raw_fd(), accepted.as_raw_fd(), next].map(noted);
     let others = [foreign.as_raw_fd(), file.as_raw_fd()].map(noted);
     let kept = |&(descriptor, before): &(RawFd, _)| inode(descriptor) == before;
 
@@ -45,6 +45,6 @@ fn a_child_loses_our_sockets_and_buffers_and_nothing_else() {
         assert_eq!(libc::waitpid(child, &mut status, 0), child);
     }
     assert_eq!(status, 0);
-    assert!(ours.iter().all(kept) && socket::is_connected(&dialled).unwrap());
+    assert!(ours.iter().all(kept) && socket::is_connected(&dialed).unwrap());
     socket::listen(loopback).unwrap();
 }

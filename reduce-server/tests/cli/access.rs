@@ -51,6 +51,20 @@ fn only_the_token_opens_a_server_and_it_never_shows() {
 }
 
 #[test]
+fn encryption_is_on_unless_both_sides_turn_it_off() {
+    for (flags, own, other) in [("", "on", "off"), ("--encrypt OFF", "off", "on")] {
+        let server = Server::start(flags);
+        let stderr = server.status_command().env("SUMCAST_ENCRYPT", other).exits(1).stderr;
+        assert_has(&stderr, &["set SUMCAST_ENCRYPT alike", &server.address]);
+        server.status_command().env("SUMCAST_ENCRYPT", own).exits(0);
+        all_reduce(&connect(2, &server.address, &[("SUMCAST_ENCRYPT", own)]), 1 << 20, |_| ());
+    }
+    assert_has(&program("serve --encrypt maybe").exits(2).stderr, &["--encrypt", "on", "off"]);
+    let stderr = program("serve").env("SUMCAST_ENCRYPT", "maybe").exits(1).stderr;
+    assert_has(&stderr, &["SUMCAST_ENCRYPT"]);
+}
+
+#[test]
 fn a_bad_token_file_stops_the_server_from_starting() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("token");

@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{PATIENCE, Server, all_reduce, assert_has, connect, eventually};
+use crate::support::{HANG_TIMEOUT, Server, all_reduce, assert_has, connect, eventually};
 
 #[test]
 fn the_counters_prove_what_a_server_carried() {
@@ -48,7 +48,7 @@ fn silent_clients_are_dropped_and_hold_up_nobody() {
     silent[99].write_all(b"GET /met").unwrap();
     assert_has(&server.get("/healthz"), &["200 OK"]);
 
-    silent[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    silent[0].set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
     assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
     server.stop();
 }

@@ -12,7 +12,7 @@ pub use server::Server;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_reduce-server");
 /// Only a broken product waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The program with these words, and none of the developer's own settings.
 pub fn program(words: &str) -> Command {
@@ -55,7 +55,7 @@ pub trait Run {
 impl Run for Command {
     fn finish(&mut self) -> Output {
         let command = std::mem::replace(self, Self::new("spent"));
-        assert_cmd::Command::from_std(command).timeout(PATIENCE).output().unwrap()
+        assert_cmd::Command::from_std(command).timeout(HANG_TIMEOUT).output().unwrap()
     }
 }
 
@@ -74,7 +74,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "never saw {what}");
+        assert!(start.elapsed() < HANG_TIMEOUT, "never saw {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -117,7 +117,7 @@ impl<E: Entries> Comm<E> {
     fn add(&mut self, memory: Arc<Memory>, len: usize) -> Result<Span, Error> {
         let (kind, mut handle) = (if self.mimics_gpu { PTR_CUDA } else { PTR_HOST }, null_mut());
         // SAFETY: the mapping stays until it is deregistered.
-        unsafe { self.entries.reg_mr(memory.lent(), memory.len(), kind, &mut handle) }?;
+        unsafe { self.entries.reg_mr(memory.address(), memory.len(), kind, &mut handle) }?;
         let hidden = memory.hide();
         self.buffers.insert(self.registrations, Registered { memory, handle });
         self.registrations += 1;
@@ -199,7 +199,7 @@ impl<E: Entries> Comm<E> {
     /// The address of a span, and the handle of its buffer.
     pub(super) fn locate(&self, span: Span) -> Result<(*mut u8, Opaque), Error> {
         self.find(span)
-            .map(|buffer| (buffer.memory.lent().wrapping_add(span.offset), buffer.handle))
+            .map(|buffer| (buffer.memory.address().wrapping_add(span.offset), buffer.handle))
     }
 
     fn find(&self, span: Span) -> Result<&Registered, Error> {

@@ -31,7 +31,7 @@ impl Memory {
     }
 
     /// The address that the plugin is given.
-    pub fn lent(&self) -> *mut u8 {
+    pub fn address(&self) -> *mut u8 {
         self.alias.as_ref().unwrap_or(&self.own).as_mut_ptr()
     }
 

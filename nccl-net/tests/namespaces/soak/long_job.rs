@@ -21,6 +21,8 @@ impl LongJob {
         let one_stream = ("NCCL_SOCKET_NTHREADS", "1");
         let job = Job::start_on(&hosts, listed, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR, one_stream]);
         job.connect_ring();
+        // The net table makes its buffers when it first needs them.
+        job.run(&Order::Exchange);
         job.reduce([Work::f32_sum(1 << 20)]);
         Self { first: job.ranks.iter().map(Rank::usage).collect(), job, hosts }
     }
@@ -33,12 +35,15 @@ impl LongJob {
         }
         self.job.reduce([Work::f32_sum(1 << 20)]);
         for (index, (rank, first)) in self.job.ranks.iter().zip(self.first).enumerate() {
-            let last = until(&format!("rank {index} to return to {first:?}"), || {
-                let is_back = |now: &Usage| {
-                    now.threads <= first.threads && now.descriptors <= first.descriptors
-                };
-                Some(rank.usage()).filter(is_back)
-            });
+            let last = until(
+                &format!("rank {index} to return to {first:?} from {:?}", rank.usage()),
+                || {
+                    let is_back = |now: &Usage| {
+                        now.threads <= first.threads && now.descriptors <= first.descriptors
+                    };
+                    Some(rank.usage()).filter(is_back)
+                },
+            );
             println!("rank {index} of the longest job: from {first:?} to {last:?}");
             assert!(last.heap <= first.heap + HEAP_SLACK, "the rank's heap has grown");
         }

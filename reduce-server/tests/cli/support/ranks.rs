@@ -16,7 +16,8 @@ pub fn try_connect(
         let mut all = variables.iter().chain(&defaults);
         all.find(|&&(known, _)| known == name).map(|&(_, value)| value.into())
     });
-    let listen = |_| Rendezvous::listen(Ipv4Addr::LOCALHOST.into(), None).unwrap();
+    let access = &settings.as_ref().unwrap().access;
+    let listen = |_| Rendezvous::listen(Ipv4Addr::LOCALHOST.into(), None, access).unwrap();
     let places: Vec<_> = (0..ranks).map(listen).collect();
     let handles: Vec<_> = places.iter().map(Rendezvous::handle).collect();
     thread::scope(|scope| {

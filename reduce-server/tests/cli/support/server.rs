@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{PATIENCE, Run, eventually, program};
+use super::{HANG_TIMEOUT, Run, eventually, program};
 
 pub struct Server {
     pub address: String,
@@ -58,7 +58,7 @@ impl Server {
     #[track_caller]
     pub fn wait_for_log(&mut self, part: &str) {
         while !self.log.contains(part) {
-            match self.lines.recv_timeout(PATIENCE) {
+            match self.lines.recv_timeout(HANG_TIMEOUT) {
                 Ok(line) => self.log += &(line + "\n"),
                 Err(_) => panic!("{part:?} is not in:\n{}", self.log),
             }
@@ -97,7 +97,7 @@ impl Server {
     /// The whole response, with its head.
     pub fn request(&mut self, request: &str) -> String {
         let mut stream = TcpStream::connect(self.metrics_address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
