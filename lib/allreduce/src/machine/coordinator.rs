@@ -227,7 +227,8 @@ impl Coordinator {
             if let Some(((variable, theirs), (_, ours))) =
                 pairs.find(|(theirs, ours)| theirs != ours)
             {
-                let (theirs, ours) = ((rank, theirs.clone()), (self.name(0), ours.clone()));
+                let [theirs, ours] =
+                    [(rank, theirs.clone()), (self.name(0), ours.clone())].map(Box::new);
                 return Some(GroupFailure::SettingDiffers {
                     variable: variable.clone(),
                     theirs,

@@ -101,7 +101,7 @@ pub enum GroupFailure {
         "{variable} differs: \"{}\" on {} but \"{}\" on {}; set it alike on all ranks",
         theirs.1, theirs.0, ours.1, ours.0
     )]
-    SettingDiffers { variable: Text, theirs: (RankName, Text), ours: (RankName, Text) },
+    SettingDiffers { variable: Text, theirs: Box<(RankName, Text)>, ours: Box<(RankName, Text)> },
     #[error(
         "no reduction server is left, and {}: {}",
         if *has_workers { "no worker shard either" } else { "SUMCAST_WORKER_SHARDS is off" },

@@ -7,8 +7,9 @@ use sumcast_allreduce::ReplayBuffer;
 use sumcast_allreduce::machine::{Destination, Dispatch, Pipeline, Route};
 use sumcast_allreduce::wire::control::Plan;
 use sumcast_allreduce::wire::{Frame, Slice};
-use sumcast_fabric::{Region, Source};
+use sumcast_fabric::Region;
 
+use crate::network::Message;
 use crate::scenario::{Sabotage, Scenario, widen};
 
 pub struct Caller<'a> {
@@ -63,7 +64,7 @@ impl<'a> Caller<'a> {
     }
 
     /// The next contribution, and its shard.
-    pub fn dispatch(&mut self) -> Result<Option<(usize, (Frame, Source))>, String> {
+    pub fn dispatch(&mut self) -> Result<Option<(usize, Message)>, String> {
         let Some(Dispatch { shard, slice, mut place, mut input_offset }) =
             self.pipeline.dispatch(0)
         else {
@@ -90,7 +91,8 @@ impl<'a> Caller<'a> {
         let source = replay.source(&slice, place, region, None, &mut replay.stager());
         self.frames += 1;
         let frame = Frame::Contribution(slice, slice.plain());
-        Ok(Some((shard, (frame, source.map_err(|cause| cause.to_string())?))))
+        let data = (frame, source.map_err(|cause| cause.to_string())?);
+        Ok(Some((shard, Message::Data(Box::new(data)))))
     }
 
     /// A result that is cut short or corrupted has already spoilt what it was landing on.

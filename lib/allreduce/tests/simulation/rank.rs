@@ -354,10 +354,10 @@ impl<'a> Rank<'a> {
 
     fn dispatch(&mut self, network: &mut Network) -> Result<(), String> {
         while self.unread.is_none()
-            && let Some((shard, data)) = self.caller.dispatch()?
+            && let Some((shard, contribution)) = self.caller.dispatch()?
         {
             if let Some(end) = self.links[shard].end {
-                network.send(end, Message::Data(Box::new(data)));
+                network.send(end, contribution);
             }
             if network.clock.random.usize(..self.caller.window()) == 0 {
                 break;
