@@ -153,7 +153,10 @@ impl Pair {
             (self.now, 1 - to, matches!(packet, Packet::Ping | Packet::Ack));
         if self.outage.contains(&now) && packet != Packet::TimedOut {
             self.jammed.insert(socket);
-            return is_frame.then(|| self.send(peer, socket, Packet::TimedOut)).unwrap_or(());
+            if is_frame {
+                self.send(peer, socket, Packet::TimedOut);
+            }
+            return;
         }
         if is_frame && self.stall.contains(&now) {
             self.jammed.insert(socket);
