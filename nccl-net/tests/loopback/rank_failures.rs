@@ -54,7 +54,7 @@ fn a_frozen_rank_fails_all_others_within_the_peer_timeout() {
         (job, victim, Instant::now())
     });
     for (job, victim, since) in frozen {
-        job.assert_all_blame(victim, since, TIMED_PEER_TIMEOUT);
+        job.assert_all_blame(victim, since, TIMED_LIMIT);
 
         // Awake again, it must not take what is left for a result.
         job.ranks[victim].signal(Signal::SIGCONT);

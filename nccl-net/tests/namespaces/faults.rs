@@ -1,7 +1,7 @@
 //! While every process lives, the job lives: faults of the network, with both tables under load.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use sumcast_nccl_abi::tables::Status;
@@ -108,7 +108,7 @@ fn a_server_that_passes_only_small_packets_is_left_out_and_taken_back() {
 #[test]
 #[ignore = "needs root"]
 fn the_net_table_names_a_killed_peer_at_once_and_a_cut_off_one_within_the_timeout() {
-    for (is_killed, limit) in [(true, Duration::from_secs(2)), (false, TIMED_PEER_TIMEOUT)] {
+    for (is_killed, limit) in [(true, TIMED_PEER_TIMEOUT / 3), (false, TIMED_LIMIT)] {
         let (network, hosts, []) = cluster::<2, 0>();
         let job = start(&hosts, &[], &[TIMED_TIMEOUT]);
         job.run(&Order::Exchange);

@@ -16,7 +16,7 @@ fn a_cut_off_rank_fails_all_ranks_within_the_peer_timeout() {
         (job, victim, Instant::now(), servers, network)
     });
     for (job, victim, since, _servers, _network) in cut_off {
-        job.assert_all_blame(victim, since, TIMED_PEER_TIMEOUT);
+        job.assert_all_blame(victim, since, TIMED_LIMIT);
         job.ranks[victim].failure();
     }
 }

@@ -37,9 +37,11 @@ pub const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 /// For tests that wait it out. A loaded machine must still get heartbeats through.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 pub const SHORT_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "3s");
-/// For tests that time it. Its margin, a twentieth, must cover a loaded machine's delays.
-pub const TIMED_PEER_TIMEOUT: Duration = Duration::from_secs(20);
-pub const TIMED_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "20s");
+/// For tests that wait out most or all of it. The simulator checks the exact times.
+pub const TIMED_PEER_TIMEOUT: Duration = Duration::from_secs(12);
+pub const TIMED_TIMEOUT: (&str, &str) = ("SUMCAST_PEER_TIMEOUT", "12s");
+/// That, and a loaded machine's delays. A second timeout would be past it.
+pub const TIMED_LIMIT: Duration = Duration::from_secs(16);
 pub const SERVERS_ONLY: (&str, &str) = ("SUMCAST_WORKER_SHARDS", "off");
 /// With one arena and no caches, the allocator's figures are those of live memory alone.
 pub const PLAIN_ALLOCATOR: (&str, &str) =
