@@ -20,6 +20,7 @@ mod handle;
 pub mod link;
 mod mapping;
 pub mod message;
+mod ordered_copy;
 mod payload;
 mod region;
 mod seal;

@@ -104,6 +104,11 @@ pub(crate) fn make_room(stream: &TcpStream, bytes: usize) {
     }
 }
 
+/// A system that refuses it only queues more.
+pub(crate) fn limit_unsent(stream: &TcpStream, bytes: usize) {
+    let _ = SockRef::from(stream).set_tcp_notsent_lowat(u32::try_from(bytes).unwrap_or(u32::MAX));
+}
+
 /// Makes closing the stream throw away what it has not sent yet.
 pub(crate) fn discard_on_close(stream: &TcpStream) -> io::Result<()> {
     SockRef::from(stream).set_linger(Some(Duration::ZERO))

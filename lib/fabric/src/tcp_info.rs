@@ -14,12 +14,19 @@ pub(crate) struct TcpInfo {
     pub has_unacknowledged: bool,
     /// The shortest that has been seen, so without any queue.
     pub round_trip: Duration,
+    /// Of late, with the queues.
+    pub loaded_round_trip: Duration,
     pub bytes_acknowledged: u64,
+    pub bytes_received: u64,
     /// The time in which it had data to send, and the receiver had room.
     pub busy: Duration,
 }
 
 impl TcpInfo {
+    pub fn bytes_moved(&self) -> u64 {
+        self.bytes_acknowledged + self.bytes_received
+    }
+
     pub fn of(stream: &TcpStream) -> Self {
         // SAFETY: all zeroes is a valid `tcp_info`.
         let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
@@ -32,6 +39,8 @@ impl TcpInfo {
             timeouts: info.tcpi_retransmits.max(info.tcpi_probes),
             has_unacknowledged: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
             round_trip: Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into()),
+            loaded_round_trip: Duration::from_micros(info.tcpi_rtt.into()),
+            bytes_received: info.tcpi_bytes_received,
             bytes_acknowledged: info.tcpi_bytes_acked,
             busy: Duration::from_micros(info.tcpi_busy_time.saturating_sub(info.tcpi_rwnd_limited)),
         }

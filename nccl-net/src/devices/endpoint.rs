@@ -1,6 +1,7 @@
 //! The settings of a device's endpoint in the net table.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 
 use sumcast_allreduce::Settings;
 use sumcast_allreduce::settings::{SettingsError, access};
@@ -8,8 +9,10 @@ use sumcast_fabric::Access;
 use sumcast_fabric::channel::{Config, Endpoint, MAX_STREAMS};
 use sumcast_nccl_abi::settings::{Lookup, parse_integer};
 
-/// NCCL's own limit for `NCCL_SOCKET_NTHREADS`.
-const MAX_THREADS: usize = 16;
+/// Unless NCCL's variables ask for more.
+const USUAL_MAX_STREAMS: usize = 16;
+/// Enough for that many each way.
+const MAX_THREADS: usize = 2 * USUAL_MAX_STREAMS;
 
 /// Fails for a token that cannot be read, because going on without it would let anybody in. Other
 /// bad values give way to their defaults, and are reported when a group forms, where all ranks hear.
@@ -21,23 +24,24 @@ pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, Set
         encrypt: encrypt.unwrap_or(default.access.encrypt),
     };
     let peer_timeout = Settings::peer_timeout_from_lookup(lookup).ok().flatten();
-    let (max_streams, max_threads) = limits(lookup);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Endpoint::new(Config {
         address,
         access,
         peer_timeout: peer_timeout.unwrap_or(default.peer_timeout),
-        max_streams,
-        max_threads: max_threads.min(cores),
+        streams: streams(lookup),
+        max_threads: MAX_THREADS.min(cores),
     }))
 }
 
-/// The most streams to one peer, and the most threads for all peers in both directions.
-fn limits(lookup: Lookup<'_>) -> (usize, usize) {
+/// To one peer. Whoever has asked NCCL for more sockets gets at least as many.
+fn streams(lookup: Lookup<'_>) -> RangeInclusive<usize> {
     let number = |name| usize::try_from(parse_integer(&lookup(name)?)?).ok();
-    let threads = number("NCCL_SOCKET_NTHREADS").unwrap_or(MAX_THREADS).clamp(1, MAX_THREADS);
-    let streams = threads.saturating_mul(number("NCCL_NSOCKS_PERTHREAD").unwrap_or(1));
-    (streams.clamp(1, MAX_STREAMS), 2 * threads)
+    let threads = number("NCCL_SOCKET_NTHREADS").unwrap_or(1);
+    match threads.saturating_mul(number("NCCL_NSOCKS_PERTHREAD").unwrap_or(1)).min(MAX_STREAMS) {
+        0 => 1..=1,
+        asked => asked..=asked.max(USUAL_MAX_STREAMS),
+    }
 }
 
 #[cfg(test)]
@@ -45,15 +49,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nccls_variables_set_the_limits_within_nccls_own() {
+    fn nccls_variables_raise_the_streams_or_turn_them_down_to_one() {
         let with = |threads: &str, sockets: &str| {
-            limits(&|name| Some(if name.ends_with("NTHREADS") { threads } else { sockets }.into()))
+            streams(&|name| Some(if name.ends_with("NTHREADS") { threads } else { sockets }.into()))
         };
-        assert_eq!(limits(&|_| None), (16, 32));
-        assert_eq!(with("2", "8"), (16, 4));
-        assert_eq!(with("0", "0"), (1, 2));
-        assert_eq!(with("-2", "2"), (32, 32));
-        assert_eq!(with("99", "9223372036854775807"), (64, 32));
+        assert_eq!(streams(&|_| None), 1..=16);
+        assert_eq!(with("2", "4"), 8..=16);
+        assert_eq!(with("0", "8"), 1..=1);
+        assert_eq!(with("-2", "2"), 2..=16);
+        assert_eq!(with("99", "9223372036854775807"), 64..=64);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! While every process lives, the job lives: faults of the network, with both tables under load.
 
 use std::thread::sleep;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use sumcast_nccl_abi::tables::Status;
@@ -103,6 +103,22 @@ fn a_server_that_passes_only_small_packets_is_left_out_and_taken_back() {
     servers[0].host.pass_packets();
     servers[0].await_traffic();
     job.end_load();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_finished_send_arrives_although_its_process_exits_during_an_outage() {
+    let (network, hosts, []) = cluster::<3, 0>();
+    let job = start(&hosts, &[], &[]);
+    job.ranks[1].order(&Order::Exchange);
+    network.unplug(hosts[0]);
+    job.ranks[0].order(&Order::SendAndExit);
+    assert_eq!(job.ranks[0].reply(), Reply::Done);
+    // What the kernel held is gone, so only a process that still lives can deliver it.
+    sleep(Duration::from_millis(300));
+    hosts[0].reset_connections();
+    network.plug(hosts[0]);
+    assert_eq!(job.ranks[1].reply(), Reply::Done);
 }
 
 #[test]

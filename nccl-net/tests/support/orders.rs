@@ -20,6 +20,8 @@ pub enum Order {
     /// Dials this handle and accepts one caller. From then on each round of a load has an `Exchange`.
     ConnectRing(Vec<u8>),
     Exchange,
+    /// The same, but the rank exits as soon as its send has finished, and closes nothing.
+    SendAndExit,
     /// All-reduces one after another, and checks every element.
     Reduce(Vec<Work>),
     /// Sums these f32 bits, and replies with the result's.

@@ -87,6 +87,7 @@ impl State {
                 self.member().ring = Some(ring);
             }
             Order::Exchange => self.member().ring.as_mut().unwrap().exchange()?,
+            Order::SendAndExit => self.member().ring.as_mut().unwrap().send_and_exit()?,
             Order::Reduce(works) => {
                 works.iter().try_for_each(|&work| self.member().reduce(work))?
             }

@@ -3,6 +3,8 @@
 use sumcast_nccl_abi::loader::{Error, Net, NetListener, RecvComm, SendComm, Span};
 use sumcast_nccl_abi::tables::Handle;
 
+use super::orders::{Event, Reply};
+
 const LONGEST: usize = 600_000;
 
 pub struct Ring {
@@ -22,14 +24,26 @@ impl Ring {
 
     /// Sends a message to the next rank, and checks the one from the rank before.
     pub fn exchange(&mut self) -> Result<(), Error> {
+        let [from, to] = self.start()?;
+        assert_eq!(super::deliver(&mut self.sender, &mut self.receiver)?, to.len());
+        assert!(self.sender.bytes(from)? == self.receiver.bytes(to)?, "a message has changed");
+        Ok(())
+    }
+
+    pub fn send_and_exit(&mut self) -> Result<(), Error> {
+        self.start()?;
+        super::until("the send", || self.sender.poll().transpose())?;
+        super::rank::report(&Event::Outcome(Ok(Reply::Done)));
+        std::process::exit(0)
+    }
+
+    fn start(&mut self) -> Result<[Span; 2], Error> {
         self.count += 1;
         let mut random = fastrand::Rng::with_seed(self.count);
         let len = random.usize(..LONGEST) >> random.choice([0, 0, 8]).unwrap();
         let [from, to] = self.buffers.map(|buffer| buffer.slice(0, len));
         random.fill(self.sender.bytes_mut(from)?);
         assert!(self.sender.send(from)? && self.receiver.receive(to)?);
-        assert_eq!(super::deliver(&mut self.sender, &mut self.receiver)?, len);
-        assert!(self.sender.bytes(from)? == self.receiver.bytes(to)?, "a message has changed");
-        Ok(())
+        Ok([from, to])
     }
 }

@@ -169,9 +169,10 @@ impl ShardDriver {
     fn receive(&mut self, rank: usize, lead: u64, trace: &mut Trace) -> Result<bool, Disconnect> {
         let nonsense = || Disconnect::protocol("a frame that is not a contribution");
         for _ in 0..2 * TURN {
-            let Some(link) = self.links[rank].as_mut().filter(|_| !self.shard.is_stopped()) else {
-                return Ok(false);
-            };
+            let Some(link) = &mut self.links[rank] else { return Ok(false) };
+            if self.shard.is_stopped() {
+                return Ok(discard(link, self.shard.spec().slice_bytes));
+            }
             let may_wait = self.shard.spec().slice_bytes >= HELD_BACK_FROM;
             if may_wait && self.shard.lead(rank) >= lead && link.has_backlog() {
                 self.backlog.push(rank);
@@ -189,7 +190,12 @@ impl ShardDriver {
                         self.spin.1.start();
                     }
                     let input = self.shard.announce(rank, slice);
-                    input.map(|input| link.place(Sink::Buffer(input, payload.len))).is_none()
+                    let is_refused = input.is_none();
+                    match input {
+                        Some(input) => link.place(Sink::Buffer(input, payload.len)),
+                        None => skip(link, len, self.shard.spec().slice_bytes),
+                    }
+                    is_refused
                 }
                 Some(Arrival::Payload(Sink::Buffer(input, _))) => {
                     let reduce = &mut |slice: &_, inputs: &_, result: &mut _| {
@@ -236,5 +242,22 @@ impl ShardDriver {
                 trace.record(self.group, self.index, timeline);
             }
         }
+    }
+}
+
+/// Drops what a rank still sends to a stopped shard, because only a TCP link that receives can
+/// resume, and deliver the last results. Returns whether there may be more.
+fn discard(link: &mut Link, slice_bytes: usize) -> bool {
+    let arrival = if link.is_verbs() { None } else { link.receive().ok().flatten() };
+    if let Some(Arrival::Header(_, len)) = arrival {
+        skip(link, len, slice_bytes);
+    }
+    arrival.is_some()
+}
+
+/// A payload that is longer than any slice ends the link.
+fn skip(link: &mut Link, len: usize, slice_bytes: usize) {
+    if !link.is_verbs() {
+        link.place(Sink::Bytes(vec![0; len.min(slice_bytes)]));
     }
 }

@@ -15,7 +15,7 @@ use super::workers::Workers;
 use super::{Direction, MAX_STREAMS};
 use crate::Disconnect;
 use crate::connection::{ConnectionId, Dial, Event, EventLoop};
-use crate::message::decode;
+use crate::message::{decode, encode};
 use crate::sync::{lock, wake};
 
 /// What an endpoint's callers and workers share with its control thread.
@@ -118,7 +118,9 @@ impl Control {
 
     fn connected(&mut self, id: ConnectionId, route: &Weak<Route>, number: usize) {
         let Some(route) = route.upgrade() else { return self.event_loop.close(id) };
-        if let Some(stream) = self.start_stream(id, &route.path, number).filter(|_| number == 0) {
+        if let Some(stream) =
+            self.start_stream(id, &route.path, number, None).filter(|_| number == 0)
+        {
             route.first_stream.get_or_init(|| Arc::downgrade(&stream));
         }
     }
@@ -129,13 +131,12 @@ impl Control {
         let path = match (known, greeting.stream, self.event_loop.peer(id)) {
             (Some(path), 1..MAX_STREAMS, _) => path,
             (None, 0, Some((peer, _))) => {
-                Arc::new(Path::new(peer, Direction::Receive, &self.shared.buffers, 1))
+                Arc::new(Path::new(peer, Direction::Receive, &self.shared.buffers, 1..=1))
             }
             _ => return self.event_loop.close(id),
         };
         self.incoming.insert(greeting.path, Arc::downgrade(&path));
-        self.event_loop.send(id, greeting);
-        self.start_stream(id, &path, greeting.stream);
+        self.start_stream(id, &path, greeting.stream, Some(greeting));
     }
 
     fn start_stream(
@@ -143,9 +144,12 @@ impl Control {
         id: ConnectionId,
         path: &Arc<Path>,
         number: usize,
+        answer: Option<&Greeting>,
     ) -> Option<Arc<Stream>> {
-        let link = self.event_loop.detach(id).ok()?.into_tcp()?;
+        let mut link = self.event_loop.detach(id).ok()?.into_tcp()?;
         path.add_stream(number, link.handle()).then_some(())?;
+        // Only now, or the path could end without waiting for this stream's pieces.
+        answer.into_iter().for_each(|greeting| link.send_message(encode(greeting)));
         let backlogs = Arc::clone(&self.shared.backlogs);
         let stream = Arc::new(Stream::new(Arc::clone(path), number, link, backlogs));
         self.workers.adopt(&stream).map_err(|cause| stream.fail(Disconnect::local(cause))).ok()?;

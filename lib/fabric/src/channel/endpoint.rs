@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -24,8 +25,8 @@ pub struct Config {
     pub address: SocketAddr,
     pub access: Access,
     pub peer_timeout: Duration,
-    /// The most that one path may use, up to [`super::MAX_STREAMS`].
-    pub max_streams: usize,
+    /// How many a path may use once it is busy, up to [`super::MAX_STREAMS`].
+    pub streams: RangeInclusive<usize>,
     pub max_threads: usize,
 }
 
@@ -97,7 +98,7 @@ impl Running {
         if let Some(known) = known.filter(|known| !known.route.path.has_failed()) {
             return Ok(known);
         }
-        let Config { ref access, peer_timeout, max_streams, .. } = self.config;
+        let Config { ref access, peer_timeout, ref streams, .. } = self.config;
         let dial = Dial {
             address: handle.address,
             credentials: access.for_handle(&handle.secret),
@@ -105,10 +106,12 @@ impl Running {
             peer_timeout,
             refusal_grace: REFUSAL_GRACE,
         };
-        let path = Path::new(handle.address, Direction::Send, &self.shared.buffers, max_streams);
+        let path =
+            Path::new(handle.address, Direction::Send, &self.shared.buffers, streams.clone());
         let id = u64::from_le_bytes(random()?);
         let route =
             Arc::new(Route { path: Arc::new(path), id, dial, first_stream: Default::default() });
+        super::exit::flush_at_exit(&route.path);
         lock(&self.shared.new_paths).push(Arc::clone(&route));
         wake(&self.shared.waker);
 

@@ -10,6 +10,7 @@ mod backlog;
 mod control;
 mod dialer;
 mod endpoint;
+mod exit;
 mod frame;
 mod free_list;
 #[cfg(test)]
@@ -80,8 +81,8 @@ impl From<io::Error> for Error {
     }
 }
 
-/// One end of a channel. Dropping it cancels what is in flight. Finished sends still arrive: the last
-/// sender on a path waits for that.
+/// One end of a channel. Dropping it cancels what is in flight. Finished sends still arrive: the
+/// last sender on a path waits for that, and so does the process's exit.
 #[derive(Debug)]
 pub struct Channel {
     transport: Transport,

@@ -4,6 +4,7 @@
 //! Trying more and keeping what gains would reward each path for taking the others' share, until
 //! the link's queue overflows.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::estimate::RateEstimator;
@@ -18,7 +19,7 @@ const STREAM_WINDOW: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct Pacer {
-    max_streams: usize,
+    limits: RangeInclusive<usize>,
     streams: usize,
     in_flight: usize,
     /// The streams that wait for an acknowledgement, and since when that time is not counted yet.
@@ -27,13 +28,17 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(max_streams: usize) -> Self {
+    pub fn new(limits: RangeInclusive<usize>) -> Self {
         let (busy, estimator) = Default::default();
-        Self { max_streams, streams: 1, in_flight: 0, busy, estimator }
+        Self { limits, streams: 1, in_flight: 0, busy, estimator }
     }
 
     pub fn streams(&self) -> usize {
         self.streams
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
     }
 
     pub fn has_room(&self) -> bool {
@@ -68,7 +73,8 @@ impl Pacer {
         let for_rate = (rate / STREAM_RATE).max((rate / FIRST_STREAM_RATE).sqrt());
         // A socket's buffer holds half its size in data, or a little more.
         let for_delay = 3.0 * rate / 8.0 * round_trip.as_secs_f64() / STREAM_WINDOW as f64;
-        self.streams = (for_rate.max(for_delay).ceil() as usize).clamp(1, self.max_streams);
+        let needed = for_rate.max(for_delay).ceil() as usize;
+        self.streams = needed.min(*self.limits.end()).max(*self.limits.start()).max(1);
     }
 }
 
@@ -95,7 +101,7 @@ mod tests {
     #[test]
     fn it_fills_each_link_with_few_streams_and_follows_a_change() {
         let (near, far) = (Duration::from_micros(100), Duration::from_millis(20));
-        let mut pacer = Pacer::new(16);
+        let mut pacer = Pacer::new(1..=16);
         for (link, stream, round_trip, streams) in [
             (0.3e9, f64::MAX, near, 1),
             (1.9e9, 0.95e9, near, 2),
@@ -112,8 +118,14 @@ mod tests {
     }
 
     #[test]
+    fn a_least_number_of_streams_gets_past_a_low_cap_on_each() {
+        let round_trip = Duration::from_micros(100);
+        assert_eq!(carry(&mut Pacer::new(8..=16), 1e9, 0.2e9, round_trip), 1e9);
+    }
+
+    #[test]
     fn idle_time_does_not_lower_the_rate_and_the_window_bounds_what_is_in_flight() {
-        let mut pacer = Pacer::new(1);
+        let mut pacer = Pacer::new(1..=1);
         for second in (0..10).map(Duration::from_secs) {
             pacer.stream_busy(second);
             pacer.sent(STREAM_WINDOW);

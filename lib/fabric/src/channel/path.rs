@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,8 +14,12 @@ use super::pacer::Pacer;
 use super::scheduler::Scheduler;
 use super::state::{ChannelState, Failure};
 use crate::connection::LinkHandle;
+use crate::ordered_copy::copy_in_order;
 use crate::sync::lock;
 use crate::{Buffer, Disconnect, Header, PathEstimate, Region};
+
+/// Closing gives up on a peer that takes nothing for this long, so that an abort does not hang.
+const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Path {
@@ -24,9 +29,11 @@ pub struct Path {
     pub buffers: Arc<Buffers>,
     /// Set once no stream is to send any more.
     pub is_closing: AtomicBool,
+    /// Set once somebody waits for all pieces to be acknowledged.
+    pub is_flushing: AtomicBool,
     failure: OnceLock<Disconnect>,
     state: Mutex<PathState>,
-    stream_ended: Condvar,
+    changed: Condvar,
 }
 
 #[derive(Debug)]
@@ -55,11 +62,11 @@ impl Path {
         peer: SocketAddr,
         direction: Direction,
         buffers: &Arc<Buffers>,
-        max_streams: usize,
+        streams: RangeInclusive<usize>,
     ) -> Self {
         let state = PathState {
             scheduler: Scheduler::new(),
-            pacer: Pacer::new(max_streams),
+            pacer: Pacer::new(streams),
             outbox: VecDeque::with_capacity(super::MAX_REQUESTS),
             dialed: 0,
             channels: HashMap::new(),
@@ -72,9 +79,10 @@ impl Path {
             clock: Instant::now(),
             buffers: Arc::clone(buffers),
             is_closing: AtomicBool::new(false),
+            is_flushing: AtomicBool::new(false),
             failure: OnceLock::new(),
             state: Mutex::new(state),
-            stream_ended: Condvar::new(),
+            changed: Condvar::new(),
         }
     }
 
@@ -139,7 +147,7 @@ impl Path {
             credit.inspect(|&pieces| self.send(channel.id, Frame::Credit(pieces), Vec::new()));
             let copied = region.map_err(Failure::from).and_then(|region| {
                 let part = region.slice(piece.offset(), piece.len());
-                let copy = || part.write(|to| to.copy_from_slice(&buffer[..to.len()]));
+                let copy = || part.write(|to| copy_in_order(&buffer[..to.len()], to));
                 channel.copy(piece, copy).map_err(|cause| Failure::Lost(Disconnect::local(cause)))
             });
             self.buffers.receiving.give(buffer);
@@ -173,12 +181,12 @@ impl Path {
     pub fn remove_stream(&self, number: usize, cause: Disconnect) {
         let mut state = self.lock();
         state.streams.get_mut(number).map(Option::take);
-        let is_last = state.streams.iter().all(Option::is_none);
+        let is_last = !state.has_streams();
         drop(state);
         if is_last || self.direction == Direction::Send {
             self.fail(cause);
         }
-        self.stream_ended.notify_all();
+        self.changed.notify_all();
     }
 
     pub fn fail(&self, cause: Disconnect) {
@@ -193,23 +201,42 @@ impl Path {
         self.failure.get().is_some()
     }
 
-    /// Returns once the peer has every piece that was sent, or is gone.
+    /// Returns once the peer has every piece that was sent, is gone, or has taken none for a while.
     pub fn close(&self) {
         self.is_closing.store(true, Ordering::Release);
-        let state = self.lock();
+        if !self.wait(Instant::now(), PathState::has_streams) {
+            self.fail(Disconnect::Closed);
+        }
+    }
+
+    /// The same, but the path stays open. The peer has had its time `since` then.
+    pub fn flush(&self, since: Instant) {
+        self.wait(since, |state| state.pacer.in_flight() > 0 && state.has_streams());
+    }
+
+    /// Returns false if it gives up.
+    fn wait(&self, mut since: Instant, is_pending: impl Fn(&PathState) -> bool) -> bool {
+        self.is_flushing.store(true, Ordering::Release);
+        let mut state = self.lock();
         state.streams.iter().flatten().for_each(|(stream, _)| stream.wake());
-        let has_streams = |state: &mut PathState| state.streams.iter().any(Option::is_some);
-        drop(
-            self.stream_ended
-                .wait_while(state, has_streams)
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        while is_pending(&state) {
+            let (before, left) = (state.pacer.in_flight(), LINGER.saturating_sub(since.elapsed()));
+            if left.is_zero() {
+                return false;
+            }
+            let woken = self.changed.wait_timeout(state, left);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+            if state.pacer.in_flight() < before {
+                since = Instant::now();
+            }
+        }
+        true
     }
 
     /// A stream has had all its pieces acknowledged, and ends as [`Self::close`] asked.
     pub fn retire_stream(&self, number: usize) {
         self.lock().streams.get_mut(number).map(Option::take);
-        self.stream_ended.notify_all();
+        self.changed.notify_all();
     }
 
     /// `is_done` if that leaves a busy stream nothing to wait for.
@@ -218,6 +245,9 @@ impl Path {
         if state.pacer.acknowledged(bytes, is_done, self.clock.elapsed()) {
             let round_trip = state.round_trip().unwrap_or_default();
             state.pacer.adapt(round_trip);
+        }
+        if self.is_flushing.load(Ordering::Acquire) {
+            self.changed.notify_all();
         }
     }
 
@@ -228,6 +258,10 @@ impl Path {
 }
 
 impl PathState {
+    fn has_streams(&self) -> bool {
+        self.streams.iter().any(Option::is_some)
+    }
+
     fn round_trip(&self) -> Option<Duration> {
         self.streams.iter().flatten().filter_map(|(stream, _)| stream.estimate().round_trip).min()
     }

@@ -56,7 +56,8 @@ impl Sending {
         self.in_flight.push_back((buffer, piece.len()));
         self.unpinged = (self.unpinged.0 + 1, self.unpinged.1 + piece.len());
         if self.unpinged.0 >= PIECES_PER_PING || self.unpinged.1 >= PIECE_LEN {
-            if self.unpinged.1 >= PIECE_LEN && !std::mem::replace(&mut self.is_busy, true) {
+            let is_bulk = self.in_flight.iter().map(|(_, len)| len).sum::<usize>() >= PIECE_LEN;
+            if is_bulk && !std::mem::replace(&mut self.is_busy, true) {
                 path.lock().pacer.stream_busy(path.clock.elapsed());
             }
             self.ask_for_acknowledgement(link);

@@ -16,6 +16,8 @@ use crate::{Arrival, Disconnect, Sink, Source};
 
 /// Pieces that a stream may move before its worker's other streams get their turn.
 const TURN: usize = 4;
+/// What waits in the kernel has had its turn, and delays every channel's next message.
+const UNSENT_LIMIT: usize = 4 * PIECE_LEN;
 /// Up to here, sending a message takes no longer than waking a worker for it.
 pub const SMALL: usize = 16 << 10;
 
@@ -47,7 +49,8 @@ pub enum Turn {
 }
 
 impl Stream {
-    pub fn new(path: Arc<Path>, number: usize, link: TcpLink, backlogs: Arc<Backlogs>) -> Self {
+    pub fn new(path: Arc<Path>, number: usize, mut link: TcpLink, backlogs: Arc<Backlogs>) -> Self {
+        link.limit_unsent(UNSENT_LIMIT);
         let state = StreamState {
             sending: Sending::new(&link),
             link,
@@ -94,7 +97,7 @@ impl Stream {
         let StreamState { link, sending, spin, .. } = state;
         sending.collect(&self.path);
         let is_closing = self.path.is_closing.load(Ordering::Acquire);
-        if is_closing {
+        if is_closing || self.path.is_flushing.load(Ordering::Acquire) {
             sending.ask_for_acknowledgement(link);
         }
         self.send_control_frames(link);

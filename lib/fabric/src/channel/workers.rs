@@ -46,7 +46,13 @@ impl Workers {
     pub fn adopt(&mut self, stream: &Arc<Stream>) -> io::Result<()> {
         let load = |worker: &Worker| lock(&worker.shared.streams).len();
         if self.workers.len() < self.most && self.workers.iter().all(|worker| load(worker) > 0) {
-            self.workers.push(Worker::start(Arc::clone(&self.after_turn))?);
+            match Worker::start(Arc::clone(&self.after_turn)) {
+                Ok(worker) => self.workers.push(worker),
+                Err(cause) if self.workers.is_empty() => return Err(cause),
+                Err(cause) => {
+                    tracing::debug!("the net table does without a further thread: {cause}")
+                }
+            }
         }
         // A ring is busy in both directions at once, so they fill the threads from opposite ends.
         let idlest = match stream.path.direction {

@@ -136,6 +136,8 @@ impl<R: Copy + Default> EventLoop<R> {
             let now = self.clock.elapsed();
             if let Some(due) = self.next_sweep.take_if(|due| *due <= now) {
                 self.sweep(now, now - due);
+                // With thousands of connections the next sweep may be due already.
+                self.wait(Some(Duration::ZERO))?;
             } else if std::mem::take(&mut self.is_woken) || deadline.is_some_and(|due| due <= now) {
                 return Ok(Event::Idle);
             } else {

@@ -77,7 +77,10 @@ pub enum Error {
 
 /// A dialer that has sent its hello.
 #[derive(Debug)]
-pub struct Initiator(Box<HandshakeState>);
+pub struct Initiator {
+    noise: Box<HandshakeState>,
+    encrypt: bool,
+}
 
 /// An acceptor that has a sound hello.
 #[derive(Debug)]
@@ -101,15 +104,18 @@ impl Initiator {
         let mut noise = Box::new(builder(credentials)?.build_initiator().map_err(local)?);
         let kind = if credentials.has_token { HELLO_WITH_TOKEN } else { HELLO };
         let record = write(&mut noise, kind, credentials.encrypt, hello)?;
-        Ok((Self(noise), record))
+        Ok((Self { noise, encrypt: credentials.encrypt }, record))
     }
 
     pub fn finish(&mut self, record: &Record) -> Result<Secrets, Error> {
         match unpack(record)? {
             (WELCOME, body) => {
-                let offer = read::<bool>(&mut self.0, body)?;
+                let offer = read::<bool>(&mut self.noise, body)?;
                 let Offer { capabilities, encrypt, body: is_known } = offer;
-                let (sending, receiving) = self.0.dangerously_get_raw_split();
+                if encrypt != self.encrypt {
+                    return Err(Error::Final(Disconnect::unexpected()));
+                }
+                let (sending, receiving) = self.noise.dangerously_get_raw_split();
                 let secrets = Secrets::new(sending, receiving, encrypt, capabilities);
                 is_known.then_some(secrets).ok_or(Error::Final(Disconnect::Closed))
             }

@@ -18,6 +18,8 @@ use crate::{Credentials, Disconnect, PathEstimate, socket};
 const MAX_TIMEOUTS: u8 = 2;
 /// Between two samples, less than this is heartbeats and control messages.
 const BULK_BYTES: u64 = 64 << 10;
+/// Likewise, less than this is no progress.
+const PROGRESS_BYTES: u64 = 4 << 10;
 
 #[derive(Debug)]
 pub struct Monitor {
@@ -71,7 +73,7 @@ impl Monitor {
         } else if let Some(socket) = seen.socket.filter(|_| self.outage.is_none())
             && (seen.has_sent || self.sample.has_unacknowledged)
         {
-            self.measure(&socket);
+            self.measure(&socket, now);
             if self.sample.timeouts >= MAX_TIMEOUTS {
                 self.give_up_socket(now);
             }
@@ -190,14 +192,17 @@ impl Monitor {
         }
     }
 
-    fn measure(&mut self, socket: &TcpStream) {
+    fn measure(&mut self, socket: &TcpStream, now: Duration) {
         let earlier = std::mem::replace(&mut self.sample, TcpInfo::of(socket));
         let TcpInfo { bytes_acknowledged, busy, round_trip, .. } = self.sample;
         if let bytes @ BULK_BYTES.. = bytes_acknowledged.saturating_sub(earlier.bytes_acknowledged)
         {
             self.estimator.add(bytes, busy.saturating_sub(earlier.busy));
         }
-        self.supervisor.set_round_trip(round_trip);
+        if self.sample.bytes_moved() >= earlier.bytes_moved() + PROGRESS_BYTES {
+            self.supervisor.progressed(now);
+        }
+        self.supervisor.set_round_trip(self.sample.loaded_round_trip);
         let round_trip = Some(round_trip).filter(|time| !time.is_zero());
         self.slot.set_estimate(PathEstimate { rate: self.estimator.rate(), round_trip });
     }

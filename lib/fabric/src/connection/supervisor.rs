@@ -112,6 +112,8 @@ struct Dialing {
     pause: Duration,
     /// Whether the last attempt is still unanswered.
     is_pending: bool,
+    /// When it reached the listener.
+    reached: Option<Duration>,
     /// Since when every attempt has been turned away.
     refused_since: Option<Duration>,
     /// After an orderly close: when the peer counts as ended, unless there is a sign of life first.
@@ -197,6 +199,14 @@ impl Supervisor {
         self.heard = self.heard.max(at);
     }
 
+    /// The socket moves data, though perhaps no whole frame yet. That is no stall, and no sign of life.
+    pub fn progressed(&mut self, now: Duration) {
+        if let Phase::Connected { since, .. } = &mut self.phase {
+            *since = now;
+        }
+    }
+
+    /// With the queues on the way, which a new attempt must pass too.
     pub fn set_round_trip(&mut self, round_trip: Duration) {
         self.round_trip = round_trip;
     }
@@ -228,26 +238,37 @@ impl Supervisor {
     pub fn broken(&mut self, now: Duration, cause: Break) {
         if matches!(self.phase, Phase::Connected { .. }) {
             // We give a socket up by resetting it, so an orderly close hints at a process's end.
-            let gone_at = (cause == Break::Eof && !self.is_dialer).then_some(now + REFUSAL_GRACE);
-            self.phase = Phase::Dialing(Dialing::new(now, gone_at));
+            let mut dialing =
+                Dialing::new(now, (cause == Break::Eof).then_some(now + REFUSAL_GRACE));
+            // A stall is no sign of a process's end, and behind NAT a probe may reach a stranger.
+            if cause == Break::Stalled && !self.is_dialer {
+                dialing.next = Duration::MAX;
+            }
+            self.phase = Phase::Dialing(dialing);
         }
     }
 
     /// The peer's listener has taken the socket.
     pub fn reached(&mut self, now: Duration) {
         let Phase::Dialing(dialing) = &mut self.phase else { return };
+        dialing.gone_at = None;
         if self.is_dialer {
-            dialing.next = now + self.timers.stall;
+            (dialing.next, dialing.reached) = (now + self.timers.stall, Some(now));
         } else {
-            (dialing.is_pending, dialing.refused_since, dialing.gone_at) = (false, None, None);
+            (dialing.is_pending, dialing.refused_since) = (false, None);
         }
     }
 
     pub fn failed(&mut self, now: Duration, failure: Failure) {
         let Phase::Dialing(dialing) = &mut self.phase else { return };
         let is_repeat = dialing.last_failure.as_ref() == Some(&failure);
-        // A proxy takes sockets for a dead server too, and then closes them.
-        let is_refusal = matches!(failure, Failure::Refused(_) | Failure::Interrupted);
+        // A proxy takes sockets for a dead server too, and then closes them at once.
+        let is_prompt = dialing
+            .reached
+            .take()
+            .is_none_or(|reached| now - reached <= RETRY + 2 * self.round_trip);
+        let is_refusal = matches!(failure, Failure::Refused(_))
+            || (failure == Failure::Interrupted && is_prompt);
         dialing.refused_since = is_refusal.then(|| dialing.refused_since.unwrap_or(now));
         let refused_for = now - dialing.refused_since.unwrap_or(now);
         let is_new = !self.was_connected;
@@ -348,6 +369,7 @@ impl Dialing {
             next: now,
             pause: FIRST_RETRY,
             is_pending: false,
+            reached: None,
             refused_since: None,
             gone_at,
             last_failure: None,

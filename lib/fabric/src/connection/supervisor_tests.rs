@@ -153,7 +153,10 @@ impl Pair {
             (self.now, 1 - to, matches!(packet, Packet::Ping | Packet::Ack));
         if self.outage.contains(&now) && packet != Packet::TimedOut {
             self.jammed.insert(socket);
-            return is_frame.then(|| self.send(peer, socket, Packet::TimedOut)).unwrap_or(());
+            if is_frame {
+                self.send(peer, socket, Packet::TimedOut);
+            }
+            return;
         }
         if is_frame && self.stall.contains(&now) {
             self.jammed.insert(socket);
@@ -395,4 +398,52 @@ fn an_acceptor_that_cannot_probe_believes_only_an_orderly_close() {
         supervisor.broken(Duration::ZERO, cause);
         assert_eq!(end_of(supervisor, None), end);
     }
+}
+
+fn connected_dialer() -> Supervisor {
+    let mut supervisor = Supervisor::dialer(Duration::ZERO, DEFAULT, DEFAULT, REFUSAL_GRACE);
+    supervisor.keep_alive();
+    supervisor.connected(Duration::ZERO);
+    supervisor
+}
+
+#[test]
+fn a_peer_whose_address_goes_with_it_has_ended() {
+    for failure in [None, Some(Failure::NoRoute(Text::of("why")))] {
+        let mut supervisor = connected_dialer();
+        supervisor.broken(Duration::ZERO, Break::Eof);
+        assert_eq!(end_of(supervisor, failure), (REFUSAL_GRACE, Disconnect::Closed));
+    }
+}
+
+#[test]
+fn a_slow_handshake_that_is_reset_is_no_refusal() {
+    let mut supervisor = connected_dialer();
+    supervisor.broken(Duration::ZERO, Break::Reset);
+    for (reached, failed) in [(0, 1), (10, 2000), (2200, 4000)] {
+        let [reached, failed] = [reached, failed].map(Duration::from_millis);
+        assert_eq!(supervisor.poll(reached), Some(Step::Dial));
+        supervisor.reached(reached);
+        supervisor.failed(failed, Failure::Interrupted);
+    }
+    assert_eq!(supervisor.poll(5 * SECOND), Some(Step::Dial));
+}
+
+#[test]
+fn a_socket_that_moves_data_is_kept_but_only_frames_show_life() {
+    let mut supervisor = connected_dialer();
+    for now in (1..30).map(|seconds| seconds * SECOND) {
+        supervisor.progressed(now);
+        assert_eq!(supervisor.poll(now), Some(Step::Ping));
+    }
+    assert_eq!(supervisor.poll(DEFAULT), Some(Step::End(Disconnect::Silent(DEFAULT))));
+}
+
+#[test]
+fn an_acceptor_does_not_probe_after_a_stall() {
+    let mut supervisor = Supervisor::acceptor(Duration::ZERO, DEFAULT, DEFAULT, true);
+    supervisor.keep_alive();
+    supervisor.broken(Duration::ZERO, Break::Stalled);
+    let refused = Some(Failure::Refused(Text::of("a stranger")));
+    assert_eq!(end_of(supervisor, refused).1, Disconnect::Silent(DEFAULT));
 }

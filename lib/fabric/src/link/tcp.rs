@@ -39,6 +39,7 @@ pub struct TcpLink {
     /// The sink of a payload that is to come again. Its owner has had the header.
     interrupted: Option<Sink>,
     receive_room: Option<usize>,
+    unsent_limit: Option<usize>,
     end: Option<Disconnect>,
 }
 
@@ -72,6 +73,7 @@ impl TcpLink {
             incoming: None,
             interrupted: None,
             receive_room: None,
+            unsent_limit: None,
             end: None,
         }
     }
@@ -188,6 +190,12 @@ impl TcpLink {
         self.socket.iter().for_each(|socket| socket::make_room(socket.frames.socket(), bytes));
     }
 
+    /// Has the kernel take little more than `bytes` beyond what is on the wire.
+    pub fn limit_unsent(&mut self, bytes: usize) {
+        self.unsent_limit = Some(bytes);
+        self.socket.iter().for_each(|socket| socket::limit_unsent(socket.frames.socket(), bytes));
+    }
+
     pub fn discard_on_close(&self) {
         // The worst outcome of a failure here is an orderly close.
         let _ = self.socket.as_ref().map(|socket| socket::discard_on_close(socket.frames.socket()));
@@ -199,6 +207,7 @@ impl TcpLink {
             self.drop_socket();
             self.socket = Some(SealedSocket::new(stream, secrets));
             self.receive_room.into_iter().for_each(|bytes| self.make_room(bytes));
+            self.unsent_limit.into_iter().for_each(|bytes| self.limit_unsent(bytes));
             // An answer shows at once that the connection works again.
             let resumes = self.sequence.acknowledged() + self.sequence.received() > 0;
             self.owes = Owed { key: true, ping: self.is_dialer && resumes, ack: false };

@@ -1,7 +1,7 @@
 //! Connected ends in one process: over loopback TCP, or with `SUMCAST_TEST_TRANSPORT=verbs` between
 //! this host's first and last RDMA port.
 // Each target uses its own part of this.
-#![allow(dead_code, unsafe_code, clippy::unwrap_used)]
+#![allow(dead_code, unsafe_code, clippy::panic, clippy::unwrap_used)]
 
 pub mod proxy;
 
@@ -125,7 +125,7 @@ pub fn channels(ends: &[End; 2], streams: usize) -> [Channel; 2] {
 
 pub fn config(streams: usize) -> Config {
     let (address, access) = (([127, 0, 0, 1], 0).into(), Access::default());
-    Config { address, access, peer_timeout: TIMEOUT, max_streams: streams.max(1), max_threads: 2 }
+    Config { address, access, peer_timeout: TIMEOUT, streams: 1..=streams.max(1), max_threads: 2 }
 }
 
 pub fn try_channels(

@@ -129,6 +129,21 @@ fn both_ends_give_up_on_a_peer_that_stays_silent() {
 }
 
 #[test]
+fn closing_does_not_wait_out_the_peer_timeout() {
+    let mut sent = TCP.noise(100_000, 1);
+    let mut rig = Rig::new(1, true, 100 * TIMEOUT);
+    rig.proxy.set_down(true);
+    let [mut sender, _receiver] = rig.channels.remove(0);
+    let request = sender.start(sent.region()).unwrap().unwrap();
+    until(|| sender.poll(request).unwrap());
+    let closing = std::thread::spawn(move || drop(sender));
+    until(|| {
+        std::thread::sleep(Duration::from_millis(10));
+        closing.is_finished().then_some(())
+    });
+}
+
+#[test]
 fn data_shows_on_the_wire_only_with_encryption_off() {
     for (encrypt, len) in [(true, 100), (true, 300_000), (false, 100), (false, 300_000)] {
         let (mut sent, mut received) = (TCP.noise(len, 1), TCP.noise(len, 2));

@@ -18,7 +18,7 @@ impl LongJob {
     pub fn start(hosts: [Host; 3], servers: &Servers) -> Self {
         let listed = &servers.all[SURVIVOR + 1..];
         // The net table would add streams and threads once it has measured the path.
-        let one_stream = ("NCCL_SOCKET_NTHREADS", "1");
+        let one_stream = ("NCCL_SOCKET_NTHREADS", "0");
         let job = Job::start_on(&hosts, listed, &[SHORT_TIMEOUT, PLAIN_ALLOCATOR, one_stream]);
         job.connect_ring();
         // The net table makes its buffers when it first needs them.
