@@ -107,8 +107,24 @@ fn a_server_that_passes_only_small_packets_is_left_out_and_taken_back() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_finished_send_arrives_although_its_process_exits_during_an_outage() {
+    let (network, hosts, []) = cluster::<3, 0>();
+    let job = start(&hosts, &[], &[]);
+    job.ranks[1].order(&Order::Exchange);
+    network.unplug(hosts[0]);
+    job.ranks[0].order(&Order::SendAndExit);
+    assert_eq!(job.ranks[0].reply(), Reply::Done);
+    // What the kernel held is gone, so only a process that still lives can deliver it.
+    sleep(Duration::from_millis(300));
+    hosts[0].reset_connections();
+    network.plug(hosts[0]);
+    assert_eq!(job.ranks[1].reply(), Reply::Done);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_net_table_names_a_killed_peer_at_once_and_a_cut_off_one_within_the_timeout() {
-    for (is_killed, limit) in [(true, Duration::from_secs(2)), (false, TIMED_PEER_TIMEOUT)] {
+    for (is_killed, limit) in [(true, TIMED_PEER_TIMEOUT / 3), (false, TIMED_LIMIT)] {
         let (network, hosts, []) = cluster::<2, 0>();
         let job = start(&hosts, &[], &[TIMED_TIMEOUT]);
         job.run(&Order::Exchange);
