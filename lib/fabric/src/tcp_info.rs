@@ -12,6 +12,7 @@ pub(crate) struct TcpInfo {
     /// Retransmissions or window probes in a row that got no answer. Each doubles the next wait.
     pub timeouts: u8,
     pub has_unacknowledged: bool,
+    pub has_unsent: bool,
     /// The shortest that has been seen, so without any queue.
     pub round_trip: Duration,
     /// Of late, with the queues.
@@ -38,6 +39,7 @@ impl TcpInfo {
         Self {
             timeouts: info.tcpi_retransmits.max(info.tcpi_probes),
             has_unacknowledged: info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0,
+            has_unsent: info.tcpi_notsent_bytes > 0,
             round_trip: Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into()),
             loaded_round_trip: Duration::from_micros(info.tcpi_rtt.into()),
             bytes_received: info.tcpi_bytes_received,

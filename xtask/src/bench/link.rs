@@ -7,14 +7,14 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use sumcast_units::format_rate;
 
-use super::{RANKS, Session};
+use super::Session;
 use crate::cluster::{Cluster, Host, MpiJob, Process, START_TIMEOUT};
 use crate::report::Verdict;
 
 const TARGET: f64 = 0.97;
 
-pub fn run(session: &Session) -> Result<()> {
-    let cluster = session.cluster("link", RANKS, RANKS)?;
+pub fn run(session: &Session, ranks: u8) -> Result<()> {
+    let cluster = session.cluster("link", ranks, ranks)?;
     let tcp = tcp_rate(session, &cluster, [&cluster.workers[0], &cluster.servers[0].host])?;
     let ours = session.measure(&cluster, "plugin", session.plugin_job())?.bits_per_second;
     ensure!(cluster.server_bytes()? >= session.size, "the data bypassed the servers");

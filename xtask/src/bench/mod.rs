@@ -31,6 +31,10 @@ pub struct Options {
     #[arg(value_name = "CASE", ignore_case = true)]
     cases: Vec<Case>,
 
+    /// The ranks of `link`, which has as many servers
+    #[arg(long, value_name = "N", default_value_t = RANKS, value_parser = clap::value_parser!(u8).range(2..=32))]
+    ranks: u8,
+
     #[command(flatten)]
     rig: RigOptions,
 
@@ -126,7 +130,7 @@ pub fn run(options: &Options) -> Result<()> {
     for case in Case::value_variants().iter().filter(is_chosen) {
         let name = case.to_possible_value().map(|value| value.get_name().to_owned());
         session.report.attempt(&name.unwrap_or_default(), || match case {
-            Case::Link => link::run(&session),
+            Case::Link => link::run(&session, options.ranks),
             Case::Scaling => scaling::run(&session),
             Case::Bursts => bursts::run(&session, &options.bursts),
             Case::Pause => failover::pause(&session),

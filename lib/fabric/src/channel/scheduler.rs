@@ -7,7 +7,10 @@ use super::frame::{Piece, pieces_in};
 use super::inbox::CREDIT;
 use crate::Region;
 
-/// Channels with credit take turns, a piece each, so a small message never waits for a large one.
+/// A channel's turn ends with its message, or after this many pieces.
+const PIECES_PER_TURN: u32 = 4;
+
+/// Channels with credit take turns. Whole messages go first, because NCCL passes on only those.
 /// `C` is what the driver knows a channel by.
 #[derive(Debug)]
 pub struct Scheduler<C> {
@@ -66,15 +69,15 @@ impl<C: Clone> Scheduler<C> {
             return None;
         }
         let channel = queue.channel.clone();
-        self.ready.pop_front();
-        self.update(id, |queue| {
-            (queue.index, queue.credit, queue.is_ready) =
-                (queue.index + 1, queue.credit - 1, false);
-            if queue.index as usize == pieces_in(region.len()) {
-                queue.messages.pop_front();
-                (queue.message, queue.index) = (queue.message + 1, 0);
-            }
-        });
+        (queue.index, queue.credit) = (queue.index + 1, queue.credit - 1);
+        if queue.index as usize == pieces_in(region.len()) {
+            queue.messages.pop_front();
+            (queue.message, queue.index) = (queue.message + 1, 0);
+        }
+        if queue.index.is_multiple_of(PIECES_PER_TURN) || queue.credit == 0 {
+            self.ready.pop_front();
+            self.update(id, |queue| queue.is_ready = false);
+        }
         Some((channel, piece, region.slice(piece.offset(), piece.len())))
     }
 
@@ -91,6 +94,7 @@ impl<C: Clone> Scheduler<C> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::channel::frame::PIECE_LEN;
 
     #[test]
     fn channels_take_turns_and_one_without_credit_holds_nobody_up() {
@@ -111,5 +115,20 @@ mod tests {
         scheduler.add_credit(1, 1);
         scheduler.close(1);
         assert!(!scheduler.has_work());
+    }
+
+    #[test]
+    #[allow(unsafe_code)]
+    fn a_turn_is_a_whole_message_unless_that_is_long() {
+        let mut bytes = vec![0u8; 6 * PIECE_LEN];
+        // SAFETY: the scheduler touches no region.
+        let memory = unsafe { Region::host(bytes.as_mut_ptr(), bytes.len()) };
+        let mut scheduler = Scheduler::new();
+        for (id, pieces) in [(1, 6), (2, 2)] {
+            scheduler.open(id, id);
+            (0..2).for_each(|_| scheduler.push(id, memory.slice(0, pieces * PIECE_LEN)));
+        }
+        let order = std::iter::from_fn(|| scheduler.next(PIECE_LEN)).map(|(id, ..)| id);
+        assert_eq!(Vec::from_iter(order), [1, 1, 1, 1, 2, 2, 1, 1, 2, 2, 1, 1, 1, 1, 1, 1]);
     }
 }

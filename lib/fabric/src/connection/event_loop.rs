@@ -5,17 +5,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::Serialize;
 
 use super::acceptor::{Acceptor, CALLER_TIMEOUT, Listener, Proved};
 use super::handshake::Hello;
 use super::monitor::Monitor;
-use super::{Slot, Supervisor};
+use super::slot::Alert;
+use super::{Slot, Supervisor, push};
 use crate::link::TcpLink;
 use crate::message::encode;
 use crate::{Credentials, Disconnect, Link, Sealer, random, sync};
@@ -71,7 +72,7 @@ pub struct EventLoop<R> {
     poll: Poll,
     registry: Arc<Registry>,
     events: Events,
-    alert: Arc<EventFd>,
+    alert: Arc<Alert>,
     clock: Instant,
     last_id: ConnectionId,
     ready: VecDeque<Token>,
@@ -80,6 +81,7 @@ pub struct EventLoop<R> {
     is_woken: bool,
     last_sweep: Duration,
     next_sweep: Option<Duration>,
+    next_push: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -95,8 +97,8 @@ impl<R: Copy + Default> EventLoop<R> {
     pub fn new(mut listener: Option<Listener>) -> io::Result<(Self, Waker)> {
         let poll = Poll::new()?;
         let (registry, waker) = (poll.registry().try_clone()?, Waker::new(poll.registry(), WAKER)?);
-        let alert = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        registry.register(&mut SourceFd(&alert.as_raw_fd()), ALERT, Interest::READABLE)?;
+        let alert = Alert::new()?;
+        registry.register(&mut SourceFd(&alert.event.as_raw_fd()), ALERT, Interest::READABLE)?;
         if let Some(listener) = &mut listener {
             registry.register(&mut listener.socket, LISTENER, Interest::READABLE)?;
         }
@@ -116,6 +118,7 @@ impl<R: Copy + Default> EventLoop<R> {
             is_woken: false,
             last_sweep: Duration::ZERO,
             next_sweep: None,
+            next_push: None,
         };
         Ok((event_loop, waker))
     }
@@ -134,6 +137,9 @@ impl<R: Copy + Default> EventLoop<R> {
                 continue;
             }
             let now = self.clock.elapsed();
+            if self.next_push.take_if(|due| *due <= now).is_some() {
+                self.push_unsent(now);
+            }
             if let Some(due) = self.next_sweep.take_if(|due| *due <= now) {
                 self.sweep(now, now - due);
                 // With thousands of connections the next sweep may be due already.
@@ -141,7 +147,7 @@ impl<R: Copy + Default> EventLoop<R> {
             } else if std::mem::take(&mut self.is_woken) || deadline.is_some_and(|due| due <= now) {
                 return Ok(Event::Idle);
             } else {
-                let due = deadline.into_iter().chain(self.next_sweep).min();
+                let due = deadline.into_iter().chain(self.next_sweep).chain(self.next_push).min();
                 self.wait(if self.ready.is_empty() {
                     due.map(|due| due - now)
                 } else {
@@ -237,7 +243,12 @@ impl<R: Copy + Default> EventLoop<R> {
         match token {
             WAKER => self.is_woken = true,
             LISTENER => self.accept_all(now),
-            ALERT => self.sweep_by(now),
+            ALERT => {
+                if self.alert.has_report.swap(false, Ordering::Acquire) {
+                    self.sweep_by(now);
+                }
+                self.next_push.get_or_insert(now + push::interval(self.connections.len()));
+            }
             Token(id) if id.is_multiple_of(2) => self.serve_link(id),
             Token(next) => match self.connections.get_mut(&(next - 1)) {
                 Some(Connection { monitor, .. }) => {
@@ -338,6 +349,18 @@ impl<R: Copy + Default> EventLoop<R> {
             .and_then(Acceptor::due)
             .into_iter()
             .for_each(|due| self.sweep_by(due));
+    }
+
+    fn push_unsent(&mut self, now: Duration) {
+        let look = |all: &mut BTreeMap<_, Connection<R>>| {
+            all.values_mut().fold(false, |again, it| it.monitor.push_unsent() | again)
+        };
+        // The second look sees a write that came too early to raise the alert.
+        let again = look(&mut self.connections) || {
+            self.alert.is_looking.store(false, Ordering::SeqCst);
+            look(&mut self.connections)
+        };
+        self.next_push = again.then(|| now + push::interval(self.connections.len()));
     }
 
     fn advance(&mut self, id: ConnectionId, now: Duration) {

@@ -9,6 +9,7 @@ mod event_loop;
 mod handshake;
 mod monitor;
 mod opening;
+mod push;
 mod slot;
 mod supervisor;
 

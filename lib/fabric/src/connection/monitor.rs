@@ -9,6 +9,7 @@ use mio::{Interest, Registry, Token};
 
 use super::handshake::{self, Hello, Initiator, PREAMBLE, Secrets};
 use super::opening::Opening;
+use super::push::Pusher;
 use super::{Break, Failure, Slot, Step, Supervisor};
 use crate::estimate::RateEstimator;
 use crate::tcp_info::TcpInfo;
@@ -38,6 +39,7 @@ pub struct Monitor {
     corruptions: u64,
     sample: TcpInfo,
     estimator: RateEstimator,
+    pusher: Pusher,
 }
 
 impl Monitor {
@@ -48,7 +50,7 @@ impl Monitor {
         slot: Arc<Slot>,
         token: Token,
     ) -> Self {
-        let (attempt, outage, corruptions, sample, estimator) = Default::default();
+        let (attempt, outage, corruptions, sample, estimator, pusher) = Default::default();
         Self {
             peer,
             supervisor,
@@ -61,6 +63,7 @@ impl Monitor {
             corruptions,
             sample,
             estimator,
+            pusher,
         }
     }
 
@@ -79,6 +82,11 @@ impl Monitor {
             }
         }
         !seen.is_closed
+    }
+
+    /// Returns whether to call it again soon.
+    pub fn push_unsent(&mut self) -> bool {
+        self.pusher.look(self.slot.take_written(), || self.slot.socket())
     }
 
     /// Does what is due. An error is the connection's end.

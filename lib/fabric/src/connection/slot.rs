@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use nix::sys::eventfd::EventFd;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{Break, Secrets};
 use crate::sync::lock;
@@ -23,12 +23,35 @@ pub struct Slot {
     /// The event loop's, and nanoseconds on it.
     clock: Instant,
     heard: AtomicU64,
+    /// Anything since the last sweep, and data since the last look for unsent packets.
     has_sent: AtomicBool,
+    has_written: AtomicBool,
     /// Spares the link the lock.
     has_news: AtomicBool,
-    /// Wakes the event loop.
-    alert: Arc<EventFd>,
+    alert: Arc<Alert>,
     state: Mutex<State>,
+}
+
+/// How links wake their event loop.
+#[derive(Debug)]
+pub(super) struct Alert {
+    pub event: EventFd,
+    /// Whether a socket has broken.
+    pub has_report: AtomicBool,
+    /// Whether it is looking for unsent packets already.
+    pub is_looking: AtomicBool,
+}
+
+impl Alert {
+    pub fn new() -> io::Result<Self> {
+        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self { event, has_report: false.into(), is_looking: false.into() })
+    }
+
+    fn raise(&self) {
+        // It fails only if the event loop has 2^64 alerts waiting.
+        let _ = self.event.write(1);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -104,8 +127,14 @@ impl Slot {
         self.heard.store(self.clock.elapsed().as_nanos() as u64, Ordering::Relaxed);
     }
 
-    pub fn note_sent(&self) {
+    pub fn note_sent(&self, is_data: bool) {
         self.has_sent.store(true, Ordering::Relaxed);
+        if is_data
+            && !self.has_written.swap(true, Ordering::SeqCst)
+            && !self.alert.is_looking.swap(true, Ordering::SeqCst)
+        {
+            self.alert.raise();
+        }
     }
 
     /// Asks for another socket, unless one has replaced this already.
@@ -114,8 +143,8 @@ impl Slot {
         if state.socket.as_deref().is_some_and(|socket| std::ptr::eq(socket, broken)) {
             socket::reset(broken);
             state.report = Some(cause);
-            // It fails only if the event loop has 2^64 alerts waiting.
-            let _ = self.alert.write(1);
+            self.alert.has_report.store(true, Ordering::Release);
+            self.alert.raise();
         }
     }
 
@@ -130,9 +159,9 @@ impl Slot {
 
 /// The event loop's side.
 impl Slot {
-    pub(super) fn new(clock: Instant, alert: Arc<EventFd>) -> Arc<Self> {
-        let (heard, has_sent, has_news, state) = Default::default();
-        Arc::new(Self { clock, heard, has_sent, has_news, alert, state })
+    pub(super) fn new(clock: Instant, alert: Arc<Alert>) -> Arc<Self> {
+        let (heard, has_sent, has_written, has_news, state) = Default::default();
+        Arc::new(Self { clock, heard, has_sent, has_written, has_news, alert, state })
     }
 
     pub(super) fn observe(&self) -> Observation {
@@ -162,6 +191,14 @@ impl Slot {
 
     pub(super) fn reset(&self) {
         lock(&self.state).socket.as_deref().inspect(|socket| socket::reset(socket));
+    }
+
+    pub(super) fn take_written(&self) -> bool {
+        self.has_written.swap(false, Ordering::SeqCst)
+    }
+
+    pub(super) fn socket(&self) -> Option<Arc<TcpStream>> {
+        lock(&self.state).socket.clone()
     }
 
     pub(super) fn ping(&self) {

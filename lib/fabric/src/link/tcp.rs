@@ -269,7 +269,7 @@ impl TcpLink {
                 return Ok(());
             }
             self.sent = self.sent.max(socket.flush());
-            self.slot.note_sent();
+            self.slot.note_sent(self.sequence.unacknowledged() > 0);
             self.last_write = Instant::now();
             if socket.frames.queued() > 0 {
                 return Ok(());
