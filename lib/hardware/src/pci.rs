@@ -9,6 +9,9 @@ use crate::Sysfs;
 use crate::sysfs::{entries, is_bdf, pci_function, read};
 
 const NVIDIA: u32 = 0x10de;
+const AMD: u32 = 0x1002;
+/// 3D controllers, other display controllers, and processing accelerators.
+const ACCELERATORS: [u32; 3] = [0x0302, 0x0380, 0x1200];
 
 /// One PCI function, by its directory under `devices`, whose ancestors are its bridges.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,16 +41,26 @@ pub enum Distance {
 impl Sysfs {
     /// NVIDIA's display and 3D controllers, by address.
     pub fn gpus(&self) -> Vec<PciDevice> {
-        self.nvidia_devices(&[0x0300, 0x0302])
+        self.devices(|vendor| vendor == NVIDIA, &[0x0300, 0x0302])
+    }
+
+    /// AMD's Instinct GPUs. Its VGA controllers are left out: most only drive a console.
+    pub fn amd_gpus(&self) -> Vec<PciDevice> {
+        self.devices(|vendor| vendor == AMD, &ACCELERATORS)
+    }
+
+    /// The GPUs and accelerators of every other vendor.
+    pub fn other_accelerators(&self) -> Vec<PciDevice> {
+        self.devices(|vendor| vendor != AMD && vendor != NVIDIA, &ACCELERATORS)
     }
 
     pub fn nvswitches(&self) -> Vec<PciDevice> {
-        self.nvidia_devices(&[0x0680])
+        self.devices(|vendor| vendor == NVIDIA, &[0x0680])
     }
 
-    fn nvidia_devices(&self, classes: &[u32]) -> Vec<PciDevice> {
+    fn devices(&self, is_vendor: fn(u32) -> bool, classes: &[u32]) -> Vec<PciDevice> {
         let all = entries(&self.root.join("bus/pci/devices")).into_iter().map(|(_, link)| link);
-        all.filter(|link| hexadecimal(&link.join("vendor")) == Some(NVIDIA))
+        all.filter(|link| hexadecimal(&link.join("vendor")).is_some_and(is_vendor))
             .filter(|link| {
                 hexadecimal(&link.join("class")).is_some_and(|c| classes.contains(&(c >> 8)))
             })
