@@ -8,10 +8,14 @@ use serde::Serialize;
 use sumcast_catalogue::nccl::GID_INDEX;
 use sumcast_console::Format;
 
+use crate::check::variables::assigned;
 use crate::node::{Node, Port};
 use crate::spec::{GidIndex, Spec, is_word};
 use crate::target::Target;
 use crate::text::join;
+
+/// Where `apply` writes the settings.
+pub const SCRIPT: &str = "/etc/profile.d/node-setup.sh";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  eval \"$(node-setup env)\"")]
@@ -42,9 +46,9 @@ pub fn settings(node: &Node, spec: &Spec) -> Settings {
     let ports = rails(node, spec);
     let mut found = Vec::new();
     if !ports.is_empty() {
-        let list = join(ports.iter().map(|port| port.name()), ",");
-        let is_mlx5 = ports.iter().all(|port| port.rdma.device.starts_with("mlx5"));
-        let has_gpu = !node.gpus().is_empty();
+        let list = join(&ports, ",");
+        let is_mlx5 = ports.iter().all(|port| port.starts_with("mlx5"));
+        let (has_gpu, has_amd) = (!node.nvidia_gpus().is_empty(), !node.amd_gpus().is_empty());
         let transports = [
             ("rc", true),
             ("dc", is_mlx5),
@@ -53,6 +57,8 @@ pub fn settings(node: &Node, spec: &Spec) -> Settings {
             ("cuda_copy", has_gpu),
             ("cuda_ipc", has_gpu),
             ("gdr_copy", has_gpu && node.root.exists("/sys/module/gdrdrv")),
+            ("rocm_copy", has_amd),
+            ("rocm_ipc", has_amd),
         ];
         let usable = transports.iter().filter(|(_, usable)| *usable).map(|(name, _)| name);
         // Without "=", NCCL takes mlx5_1 to mean mlx5_10 too.
@@ -73,21 +79,42 @@ pub fn settings(node: &Node, spec: &Spec) -> Settings {
     Settings { variables }
 }
 
-/// The ports that the spec names; else those nearest to the GPUs; else the fastest.
-fn rails<'a>(node: &'a Node, spec: &Spec) -> Vec<&'a Port> {
+/// The ports that the spec names; else those nearest to the GPUs; else the fastest. A port that is
+/// down or gone stays in the list, so that its loss does not become the node's normal state.
+fn rails(node: &Node, spec: &Spec) -> Vec<String> {
     let mut ports = node.ports_in_use(spec);
     ports.retain(|port| port.has_connections());
+    let is_gone = |name: &&str| !node.ports().iter().any(|port| port.is_named(name));
+    let gone = spec.rdma.devices.iter().map(|name| &**name).filter(is_gone);
     if spec.rdma.devices.is_empty() {
-        ports.retain(|port| port.rdma.is_active());
-        let (pairs, fastest) = (node.pairs(spec), ports.iter().map(|port| port.rdma.rate).max());
-        ports.retain(|&port| match pairs.is_empty() {
+        let (earlier, active) = (applied_rails(node), node.active_ports(spec));
+        if earlier.iter().any(|name| !active.iter().any(|port| port.is_named(name))) {
+            return earlier;
+        }
+        let pairs = node.pairs(spec);
+        let usable = active.iter().filter(|port| port.has_connections());
+        let fastest = usable.clone().map(|port| port.rdma.rate).max();
+        let is_best = |port: &&&Port| match pairs.is_empty() {
             true => Some(port.rdma.rate) == fastest,
-            false => pairs.iter().any(|pair| std::ptr::eq(pair.port, port)),
+            false => pairs.iter().any(|pair| std::ptr::eq(pair.port, **port)),
+        };
+        let best: Vec<_> = usable.filter(is_best).collect();
+        ports.retain(|&port| match port.rdma.is_active() {
+            true => best.iter().any(|&&rail| std::ptr::eq(rail, port)),
+            false => best.iter().any(|rail| rail.is_like(port)),
         });
     }
+    let names = ports.iter().map(|port| port.name()).chain(gone.map(str::to_owned));
     // Device names come from outside, and go into files and shells.
-    ports.retain(|port| is_word(&port.rdma.device));
-    ports
+    names.filter(|name| is_word(name)).collect()
+}
+
+/// Those that the last `apply` wrote.
+fn applied_rails(node: &Node) -> Vec<String> {
+    let script = node.root.read(SCRIPT).unwrap_or_default();
+    let list = script.lines().find_map(|line| assigned(line, "NCCL_IB_HCA")?.strip_prefix('='));
+    let names = list.unwrap_or_default().split(',');
+    names.filter(|name| is_word(name)).map(str::to_owned).collect()
 }
 
 pub fn gid_index(node: &Node, spec: &Spec) -> Result<Option<u32>> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use sumcast_console::Format;
 
-use crate::check::report::Report;
+use crate::check::report::{Report, Row};
 use crate::check::{self, Selection, Status};
 use crate::process;
 use crate::spec::is_word;
@@ -19,6 +19,9 @@ const PREFIX: &str = "node-setup: ";
 /// Slurm allows 60 s in all: the checks' deadline and two calls must fit.
 const SCONTROL_LIMIT: Duration = Duration::from_secs(15);
 const MAX_REASON: usize = 240;
+/// The kernel overwrites its oldest lines, so this check's passing shows no repair. A drain for it
+/// names the boot, and lasts until the next.
+const UNTIL_REBOOT: &str = "gpu.xid";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +45,7 @@ enum Action {
     Drain(String),
     /// With the state that lifts the drain.
     Lift(&'static str),
-    Leave(&'static str),
+    Leave(String),
 }
 
 pub fn main(target: &Target, Args { selection, format }: &Args) -> Result<u8> {
@@ -56,7 +59,9 @@ pub fn main(target: &Target, Args { selection, format }: &Args) -> Result<u8> {
 
     let report = check::run(target, selection, false)?;
     let node = format!("NodeName={name}");
-    let outcome = match decide(&report, selection, &scontrol(&["show", "node", &name])?) {
+    let boot = root.value("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boot = boot.split('-').next().unwrap_or_default();
+    let outcome = match decide(&report, selection, boot, &scontrol(&["show", "node", &name])?) {
         Action::Drain(reason) => {
             scontrol(&["update", &node, "State=DRAIN", &format!("Reason={reason}")])?;
             format!("drained: {reason}")
@@ -66,7 +71,7 @@ pub fn main(target: &Target, Args { selection, format }: &Args) -> Result<u8> {
             scontrol(&["update", &node, &format!("State={state}"), "Reason=none"])?;
             "its drain is lifted".into()
         }
-        Action::Leave(why) => why.into(),
+        Action::Leave(why) => why,
     };
     format.print(&Outcome { node: name, status: report.status, outcome })?;
     // slurmd logs any other status as an error, every few minutes.
@@ -80,7 +85,7 @@ impl fmt::Display for Outcome {
 }
 
 /// `shown` is the output of `scontrol show node`.
-fn decide(report: &Report, selection: &Selection, shown: &str) -> Action {
+fn decide(report: &Report, selection: &Selection, boot: &str, shown: &str) -> Action {
     let field = |name: &str| shown.lines().find_map(|line| line.trim_start().strip_prefix(name));
     let state = field("State=").and_then(|line| line.split(' ').next()).unwrap_or_default();
     let has = |flag: &str| state.split('+').any(|part| part.starts_with(flag));
@@ -90,32 +95,50 @@ fn decide(report: &Report, selection: &Selection, shown: &str) -> Action {
     // The state decides, because a reason can outlive its drain.
     // `scontrol reboot` keeps the reason that it finds, and RESUME would cancel it.
     if has("REBOOT") || ours.is_none() && ["DRAIN", "DOWN", "FAIL"].into_iter().any(has) {
-        return Action::Leave("somebody else took it out of service, so it is left alone");
+        return Action::Leave("somebody else took it out of service, so it is left alone".into());
     }
-    let failed: Vec<_> = report.checks.iter().filter(|row| row.status == Status::Fail).collect();
-    if let Some(first) = failed.first() {
-        let ids = join(failed.iter().map(|row| &row.id), ",");
-        let detail: String = first.detail.replace('"', "'").chars().take(MAX_REASON).collect();
-        let new = format!("{PREFIX}{ids}: {}", detail.trim_end());
-        let is_known = has("DRAIN") && reason == Some(&new);
-        return if is_known { Action::Leave("still failing") } else { Action::Drain(new) };
-    }
-    let Some(ours) = ours.filter(|_| has("DRAIN")) else { return Action::Leave("healthy") };
+    let ours = ours.filter(|_| has("DRAIN"));
+    let with = |status| report.checks.iter().filter(move |row: &&Row| row.status == status);
+    let mark = format!(" (boot {boot})");
+    let has_rebooted = ours.is_some_and(|it| it.contains(" (boot ") && !it.ends_with(&mark));
     // A device that has vanished turns its check into a skip, which is no repair.
-    let mut ids = ours.split(':').next().unwrap_or_default().split(',');
-    let is_skipped =
-        |id| report.checks.iter().any(|row| row.id == id && row.status == Status::Skip);
-    match ids.any(|id| is_skipped(id) || !selection.includes(id)) {
-        true => Action::Leave("what failed can no longer be seen, so it stays drained"),
-        // RESUME would bring back a node that is down.
-        false => Action::Lift(if has("DOWN") { "UNDRAIN" } else { "RESUME" }),
+    let is_unresolved = |id: &&str| match report.checks.iter().find(|row| row.id == *id) {
+        Some(row) => row.status == Status::Skip || *id == UNTIL_REBOOT && !has_rebooted,
+        None => !selection.includes(id),
+    };
+    let earlier = ours.and_then(|it| it.split(':').next()).into_iter().flat_map(|it| it.split(','));
+    let mut ids: Vec<_> = with(Status::Fail).map(|row| row.id.as_str()).collect();
+    let unresolved: Vec<_> = earlier.filter(is_unresolved).filter(|id| !ids.contains(id)).collect();
+    ids.extend(unresolved);
+    if ids.is_empty() {
+        return match (ours, join(with(Status::Warn).map(|row| &row.id), ", ")) {
+            // RESUME would bring back a node that is down.
+            (Some(_), _) => Action::Lift(if has("DOWN") { "UNDRAIN" } else { "RESUME" }),
+            (None, warned) if warned.is_empty() => Action::Leave("healthy".into()),
+            (None, warned) => Action::Leave(format!("in service, with warnings from {warned}")),
+        };
+    }
+    let start = format!("{PREFIX}{}: ", ids.join(","));
+    let detail = match (with(Status::Fail).next(), reason.and_then(|it| it.strip_prefix(&start))) {
+        (Some(row), _) => row.detail.replace('"', "'").chars().take(MAX_REASON).collect(),
+        (None, Some(known)) => known.split(" (boot ").take(1).collect(),
+        (None, None) => String::from("it failed earlier, and no repair has been seen"),
+    };
+    let mark = if ids.contains(&UNTIL_REBOOT) { &mark } else { "" };
+    let new = format!("{start}{}{mark}", detail.trim_end());
+    match ours.is_some() && reason == Some(&new) {
+        true if report.status == Status::Fail => Action::Leave("still failing".into()),
+        true => Action::Leave(format!(
+            "no repair of {} has been seen, so it stays drained",
+            ids.join(", ")
+        )),
+        false => Action::Drain(new),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::check::report::Row;
     use crate::cli::{Cli, Command};
     use clap::Parser;
 
@@ -124,7 +147,12 @@ mod tests {
         let reason =
             if reason.is_empty() { String::new() } else { format!("Reason={reason} [root@t]") };
         let shown = format!("NodeName=n1\n   State={state} ThreadsPerCore=1\n   {reason}\n");
-        decide(&Report::new(None, vec![row], Default::default()), &Selection::default(), &shown)
+        decide(
+            &Report::new(None, vec![row], Default::default()),
+            &Selection::default(),
+            "b1",
+            &shown,
+        )
     }
 
     #[test]
@@ -133,7 +161,41 @@ mod tests {
         let Command::Health(Args { selection, .. }) = cli.command else { panic!() };
         let shown = "State=IDLE+DRAIN\nReason=node-setup: rdma.port: down";
         let report = Report::new(None, Vec::new(), Default::default());
-        assert!(matches!(decide(&report, &selection, shown), Action::Leave(_)));
+        assert!(matches!(decide(&report, &selection, "b1", shown), Action::Leave(_)));
+    }
+
+    #[test]
+    fn an_xid_outlives_the_log_and_other_faults_until_a_reboot() {
+        let step = |[port, xid]: [Status; 2], boot: &str, reason: &str| {
+            let row = |id: &str, status| Row {
+                id: id.into(),
+                status,
+                detail: "bad".into(),
+                fix: String::new(),
+            };
+            let rows = vec![row("rdma.port", port), row("gpu.xid", xid)];
+            let shown = format!("State=IDLE+DRAIN\nReason=node-setup: {reason} [root@t]");
+            decide(
+                &Report::new(None, rows, Default::default()),
+                &Selection::default(),
+                boot,
+                &shown,
+            )
+        };
+        let drain = |reason: &str| Action::Drain(format!("{PREFIX}{reason}"));
+        let (xid, both) = ("gpu.xid: bad (boot b1)", "rdma.port,gpu.xid: bad (boot b1)");
+        let (pass, fail) = (Status::Pass, Status::Fail);
+        assert!(matches!(step([pass, pass], "b1", xid), Action::Leave(_)));
+        assert_eq!(step([fail, pass], "b1", xid), drain(both));
+        let held = "gpu.xid: it failed earlier, and no repair has been seen (boot b1)";
+        assert_eq!(step([pass, pass], "b1", both), drain(held));
+        assert_eq!(step([pass, pass], "b2", held), Action::Lift("RESUME"));
+        // A reason that names no boot may be of this one.
+        assert_eq!(step([pass, pass], "b1", "gpu.xid: bad"), drain(xid));
+        assert_eq!(
+            step([Status::Skip, fail], "b1", "rdma.port: bad"),
+            drain("gpu.xid,rdma.port: bad (boot b1)")
+        );
     }
 
     #[test]

@@ -97,14 +97,14 @@ pub fn software(node: &Node) -> BTreeMap<&'static str, String> {
 /// The bus and the driver may each know GPUs that the other does not, as in a container.
 fn gpus(node: &Node, spec: &Spec) -> Vec<GpuRow> {
     let known = node.driver().map_or(&[][..], |driver| &driver.gpus);
-    let on_bus = node.gpus().iter().map(PciDevice::address);
+    let on_bus = node.gpus().into_iter().map(PciDevice::address);
     let mut addresses: Vec<_> = on_bus.chain(known.iter().map(|gpu| &*gpu.address)).collect();
     addresses.sort_unstable();
     addresses.dedup();
     let pairs = node.pairs(spec);
     let row = |address: &str| {
         let pair = pairs.iter().find(|pair| pair.gpu.address() == address);
-        let device = node.gpus().iter().find(|gpu| gpu.address() == address);
+        let device = node.gpus().into_iter().find(|gpu| gpu.address() == address);
         GpuRow {
             address: address.into(),
             name: known.iter().find(|gpu| gpu.address == address).and_then(|gpu| gpu.name.clone()),

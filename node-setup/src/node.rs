@@ -16,7 +16,8 @@ use crate::spec::Spec;
 
 pub struct Node {
     pub root: Root,
-    gpus: OnceLock<Vec<PciDevice>>,
+    nvidia_gpus: OnceLock<Vec<PciDevice>>,
+    amd_gpus: OnceLock<Vec<PciDevice>>,
     ports: OnceLock<Vec<Port>>,
     driver: OnceLock<Result<Driver, Unavailable>>,
     packages: OnceLock<Installed>,
@@ -47,8 +48,8 @@ impl Node {
             let saved = saved.with_context(|| format!("--gpu-report {}", path.display()))?;
             driver.get_or_init(|| Ok(saved));
         }
-        let (gpus, ports, packages) = Default::default();
-        Ok(Self { root, gpus, ports, driver, packages })
+        let (nvidia_gpus, amd_gpus, ports, packages) = Default::default();
+        Ok(Self { root, nvidia_gpus, amd_gpus, ports, driver, packages })
     }
 
     pub fn hostname(&self) -> Option<String> {
@@ -64,8 +65,20 @@ impl Node {
     }
 
     /// The GPUs on the PCI bus, whatever the driver makes of them.
-    pub fn gpus(&self) -> &[PciDevice] {
-        self.gpus.get_or_init(|| self.on_own_bus(self.root.sysfs().gpus()))
+    pub fn gpus(&self) -> Vec<&PciDevice> {
+        self.nvidia_gpus().iter().chain(self.amd_gpus()).collect()
+    }
+
+    pub fn nvidia_gpus(&self) -> &[PciDevice] {
+        self.nvidia_gpus.get_or_init(|| self.on_own_bus(self.root.sysfs().gpus()))
+    }
+
+    pub fn amd_gpus(&self) -> &[PciDevice] {
+        self.amd_gpus.get_or_init(|| self.on_own_bus(self.root.sysfs().amd_gpus()))
+    }
+
+    pub fn other_accelerators(&self) -> Vec<PciDevice> {
+        self.on_own_bus(self.root.sysfs().other_accelerators())
     }
 
     /// The numbers N of /dev/nvidiaN.
@@ -194,7 +207,20 @@ impl Port {
         self.rdma.link_layer != LinkLayer::Other
     }
 
+    /// Whether both are cards of one kind on one kind of fabric. A bond is a kind of its own.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let kind = |port: &RdmaPort| {
+            (port.model.clone(), port.board.clone(), port.link_layer, port.device.contains("bond"))
+        };
+        kind(&self.rdma) == kind(&other.rdma)
+    }
+
     pub fn gids(&self) -> Option<&[Gid]> {
         self.gids.get_or_init(|| self.rdma.gids()).as_deref()
     }
+}
+
+/// The path of a file in a device's sysfs folder.
+pub fn device_file(device: &PciDevice, name: &str) -> String {
+    format!("/sys/bus/pci/devices/{}/{name}", device.address())
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
+use sumcast_catalogue::releases::Project;
 
 pub use self::part::{Packages, Part, PublishedFor};
 use self::template::Scope;
@@ -38,6 +39,8 @@ pub struct Definition {
     /// The ways in which `cargo xtask components` builds it.
     pub built: Vec<String>,
 
+    /// From the catalogue.
+    #[serde(skip)]
     pub versions: Vec<String>,
     /// A template; the first of `versions` if absent.
     pub default_version: Option<String>,
@@ -45,8 +48,6 @@ pub struct Definition {
     pub versioned: Option<String>,
     /// Whether a signature, not a checksum, vouches for what a version installs.
     pub signed: bool,
-    /// SHA-256 by the end of the URL, and commits by tag.
-    pub pins: BTreeMap<String, String>,
 
     options: BTreeMap<String, Field>,
     #[serde(rename = "rule")]
@@ -101,7 +102,11 @@ impl Definition {
 
     fn parse(name: &'static str, text: &str) -> Result<Self> {
         let definition = toml::from_str(text).with_context(|| format!("{name}.toml is wrong"))?;
-        Ok(Self { name, ..definition })
+        Ok(Self { name, versions: Project::named(name).versions.clone(), ..definition })
+    }
+
+    pub fn record(&self) -> &'static Project {
+        Project::named(self.name)
     }
 
     /// Its own options, and those of common-options.toml that apply to it.

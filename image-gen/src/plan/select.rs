@@ -212,7 +212,7 @@ impl<'a> Round<'a> {
         let prefix = prefix.map_or(Ok(format!("/opt/{name}")), |prefix| scope.text(prefix))?;
         variables.insert("prefix".into(), prefix.as_str().into());
         variables.insert("staged".into(), super::staged(name).into());
-        variables.insert("pins".into(), definition.pins.clone().into());
+        variables.insert("pins".into(), definition.record().pins.clone().into());
 
         let needs = parts().flat_map(|part| &part.needs).map(String::as_str);
         let mut dependencies = self.require(needs.chain(settings.texts("needs")), &settings.place);

@@ -68,9 +68,7 @@ pub fn sources(selected: &Selected, lock: &Lock, findings: &mut Findings) -> Res
     let file = |(index, (usual, is_archive)): (usize, (String, bool))| {
         let chosen = settings.text_of("url");
         let name = file_name(if usual.is_empty() { chosen.unwrap_or_default() } else { &usual });
-        let pins = &selected.request.definition.pins;
-        let recorded =
-            pins.iter().find(|(end, _)| usual.ends_with(&format!("/{end}"))).map(|it| it.1);
+        let recorded = selected.request.definition.record().sha256(&usual);
         let url = match chosen {
             Some(url) if is_alone => url.to_owned(),
             Some(folder) => format!("{}/{name}", folder.trim_end_matches('/')),
@@ -84,7 +82,9 @@ pub fn sources(selected: &Selected, lock: &Lock, findings: &mut Findings) -> Res
             let remedy = "drop `sha256`, unless you know that upstream replaced the file";
             findings.add(node.place.report(Problem::warning("checksum-differs", message, remedy)));
         }
-        let sha256 = given.map(|(_, sum)| sum).or(recorded.or(lock.sha256.get(&url)).cloned());
+        // A stored lock file outranks a checksum that came on record later.
+        let known = lock.sha256.get(&url).map(String::as_str).or(recorded);
+        let sha256 = given.map(|(_, sum)| sum).or(known.map(str::to_owned));
         Source::File { url, name, sha256, is_archive }
     };
     Ok(urls.into_iter().enumerate().map(file).collect())
@@ -93,7 +93,7 @@ pub fn sources(selected: &Selected, lock: &Lock, findings: &mut Findings) -> Res
 fn checkout(selected: &Selected, url: &str, usual_tag: &str, lock: &Lock) -> Result<Source> {
     let settings = &selected.request.settings;
     let tag = settings.text_of("tag").unwrap_or(usual_tag).to_owned();
-    let recorded = selected.request.definition.pins.get(&tag);
+    let recorded = selected.request.definition.record().pins.get(&tag);
     let known = recorded.filter(|_| settings.get("git").is_none());
     let known = known.or(lock.commits.get(&format!("{url}#{tag}"))).cloned();
     let commit = settings.text_of("commit").map(str::to_lowercase).or(known);

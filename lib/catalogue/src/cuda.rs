@@ -46,7 +46,7 @@ const ARCHITECTURES: &[(&str, (u32, u32), Option<u32>)] = &[
 ];
 
 /// The newest minor version on record of each major. There was no 12.7.
-const SERIES: [(u32, u32); 3] = [(11, 8), (12, 9), (13, 3)];
+const SERIES: [(u32, u32); 3] = [(11, 8), (12, 9), (13, 5)];
 
 /// Each `major.minor` on record, oldest first.
 pub fn series() -> impl Iterator<Item = (u32, u32)> {

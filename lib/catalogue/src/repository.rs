@@ -26,10 +26,13 @@ pub struct Repository {
 pub fn cuda(distribution: &Distribution, arch: Arch) -> Option<Repository> {
     const DEB_KEY: (&str, &str) = ("3bf863cc", "EB693B3035CD5710E231E123A4B469963BF863CC");
     const RPM_KEY: (&str, &str) = ("D42D0685", "610C7B14E068A878070DA4E99CD0A493D42D0685");
+    const DEBIAN_13_KEY: (&str, &str) = ("8793F200", "02182E60104FCDC26EAE1B8597A5D4CB8793F200");
     let (major, minor) = distribution.version.as_ref()?.series();
     let (folder, (key, fingerprint)) = match (distribution.id.as_str(), major, minor) {
         ("ubuntu", 18 | 20 | 22 | 24, 4) => (format!("ubuntu{major}04"), DEB_KEY),
         ("debian", 11 | 12, _) => (format!("debian{major}"), DEB_KEY),
+        ("debian", 13, _) => ("debian13".into(), DEBIAN_13_KEY),
+        ("amzn", 2023, _) => ("amzn2023".into(), RPM_KEY),
         (_, 7..=9, _) if distribution.family == Family::RedHat => (format!("rhel{major}"), RPM_KEY),
         _ => return None,
     };

@@ -51,11 +51,12 @@ impl Support {
         release(("rhel", "8", ""), "2029-05-31", ("2.28", "3.6"), 8, &[9, 10, 11, 12, 13, 14]),
         release(("rhel", "9", ""), "2032-05-31", ("2.34", "3.9"), 11, &[12, 13, 14]),
         release(("rhel", "10", ""), "2035-05-31", ("2.39", "3.12"), 14, &[]),
+        release(("amzn", "2023", ""), "2029-06-30", ("2.34", "3.9"), 11, &[]),
     ];
 
     pub fn of(distribution: &Distribution) -> Option<&'static Self> {
         let id = match distribution.id.as_str() {
-            id if id == "centos" || distribution.family == Family::Debian => id,
+            id if ["amzn", "centos"].contains(&id) || distribution.family == Family::Debian => id,
             _ => "rhel",
         };
         let (major, minor) = distribution.version.as_ref()?.series();

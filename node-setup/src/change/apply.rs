@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sumcast_catalogue::Family;
 
 use super::download;
@@ -32,15 +32,20 @@ pub struct Args {
     /// Change nothing, and show what would change, as `plan` does
     #[arg(long)]
     dry_run: bool,
+
+    /// Install a download that has no checksum, on the word of TLS alone, and print its sum
+    #[arg(long)]
+    allow_unpinned: bool,
 }
 
 pub struct Run {
     pub root: Root,
     pub journal: Journal,
     summary: Summary,
+    allows_unpinned: bool,
 }
 
-pub fn main(target: &Target, Args { common: args, dry_run }: &Args) -> Result<()> {
+pub fn main(target: &Target, Args { common: args, dry_run, allow_unpinned }: &Args) -> Result<()> {
     if *dry_run {
         return plan::main(target, args);
     }
@@ -56,8 +61,15 @@ pub fn main(target: &Target, Args { common: args, dry_run }: &Args) -> Result<()
             "nothing was changed: the node has no {program}; --no-packages writes only the files"
         );
     }
+    let unpinned = software.unpinned(&node);
+    ensure!(*allow_unpinned || unpinned.is_empty(), "nothing was changed: {}", unpinned.join(". "));
     let summary = Summary { applied: true, notes: software.notes.clone(), ..Summary::default() };
-    let mut run = Run { root: node.root.clone(), journal: Journal::open(&node.root)?, summary };
+    let mut run = Run {
+        root: node.root.clone(),
+        journal: Journal::open(&node.root)?,
+        summary,
+        allows_unpinned: *allow_unpinned,
+    };
     let done =
         run.software(target, &spec, &software).and_then(|()| run.files(&target.node()?, &spec));
     done.context(
@@ -83,6 +95,9 @@ impl Run {
         let node = target.node()?;
         for release in Software::releases(&node, spec, family) {
             if release.is_missing(&node) {
+                if let Some(cause) = release.unpinned().filter(|_| !self.allows_unpinned) {
+                    bail!(cause);
+                }
                 download::install(self, family, &release)?;
                 self.summary.downloads.push(release.to_string());
             }

@@ -80,7 +80,7 @@ fn fetch(root: &Root, Source { url, sha256: expected }: &Source, work: &str) -> 
     match expected {
         Some(expected) => ensure!(
             actual.eq_ignore_ascii_case(expected),
-            "{url} has SHA-256 {actual}, and the spec says {expected}"
+            "{url} has SHA-256 {actual}, not {expected}"
         ),
         None => log(&format!("{url} has SHA-256 {actual}")),
     }

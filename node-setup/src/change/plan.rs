@@ -44,6 +44,8 @@ pub fn foresee(node: &Node, spec: &Spec, no_packages: bool) -> Result<Summary> {
         notes: [&software.notes[..], &wants.notes].concat(),
         ..Summary::default()
     };
+    let unpinned = software.unpinned(node).into_iter();
+    summary.notes.extend(unpinned.map(|cause| format!("apply will refuse: {cause}")));
     let mut changes = Vec::new();
     for wanted in software.repositories.iter().chain(&wants.files) {
         changes.extend(change_for(&node.root, wanted)?);

@@ -97,7 +97,24 @@ pub fn hooks(Context { node, spec, .. }: &Context) -> Verdict {
         let fix = "link 50-slurm-pmi.sh from /usr/share/enroot/hooks.d into /etc/enroot/hooks.d";
         findings.warn("MPI in a container cannot reach Slurm: its hook is not active", fix);
     }
+    // Later versions of the hook read this variable, and call no scontrol.
+    let hook = root.read("/etc/enroot/hooks.d/50-slurm-pmi.sh");
+    if hook.is_some_and(|text| !text.contains("PMIX_SERVER_TMPDIR")) && !hooks_find_scontrol(root) {
+        findings.warn(
+            "50-slurm-pmi.sh needs scontrol on slurmd's PATH, or PMIx jobs cannot start a container",
+            "link scontrol into /usr/local/bin",
+        );
+    }
     findings.or_pass("every hook can run")
+}
+
+fn hooks_find_scontrol(root: &Root) -> bool {
+    const SERVICE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    let slurmd = root.processes("slurmd").into_iter().next();
+    let variables =
+        slurmd.and_then(|id| root.read(format!("/proc/{id}/environ"))).unwrap_or_default();
+    let path = variables.split('\0').find_map(|it| it.strip_prefix("PATH="));
+    path.unwrap_or(SERVICE_PATH).split(':').any(|it| root.is_executable(format!("{it}/scontrol")))
 }
 
 pub fn namespaces(Context { node, .. }: &Context) -> Verdict {
@@ -113,6 +130,15 @@ pub fn namespaces(Context { node, .. }: &Context) -> Verdict {
             Some("0") => findings.fail(format!("{name} is 0"), "raise it under [system.sysctl]"),
             None if name.starts_with("user.") => findings.unseen(format!("cannot read {name}")),
             _ => {}
+        }
+    }
+    if node.kernel().is_some_and(|release| release.contains(".el7")) {
+        let given = root.read("/proc/cmdline").unwrap_or_default();
+        for flag in ["namespace.unpriv_enable=1", "user_namespace.enable=1"] {
+            if !given.split_whitespace().any(|word| word == flag) {
+                let fix = "add it to the kernel's command line, and reboot";
+                findings.fail(format!("this RHEL 7 kernel was booted without {flag}"), fix);
+            }
         }
     }
     let is_restricted =

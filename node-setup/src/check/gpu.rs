@@ -2,17 +2,72 @@
 
 use sumcast_catalogue::cuda;
 
-use super::Context;
 use super::verdict::{Findings, Verdict};
+use super::{Context, Status, amd, xid};
 use crate::gpu::{Gpu, Slowdown, Unavailable};
 use crate::node::Node;
 use crate::text::join;
 
-const POWER_CYCLE: &str = "power-cycle the node, and have the GPU reseated if it stays away";
+pub const POWER_CYCLE: &str = "power-cycle the node, and have the GPU reseated if it stays away";
 const RESET: &str = "reset the GPU with `nvidia-smi -r`, or reboot";
 
-pub fn count(Context { node, spec, .. }: &Context) -> Verdict {
-    let (on_bus, mut findings) = (node.gpus().len(), Findings::default());
+type Judge = fn(&Context) -> Verdict;
+
+/// The verdict on the GPUs that the node has. With both vendors', the graver one.
+fn by_vendor(context: &Context, nvidia: Judge, amd: Judge) -> Verdict {
+    match (context.node.nvidia_gpus(), context.node.amd_gpus()) {
+        (_, []) => nvidia(context),
+        ([], _) => amd(context),
+        _ => {
+            let (nvidia, amd) = (nvidia(context), amd(context));
+            let both = format!("{}; {}", nvidia.detail, amd.detail);
+            let faults = [nvidia, amd].into_iter().filter(|it| it.status != Status::Pass);
+            Findings::from_iter(faults).or_pass(both)
+        }
+    }
+}
+
+pub fn count(context: &Context) -> Verdict {
+    by_vendor(context, nvidia_count, amd::count)
+}
+
+pub fn driver(context: &Context) -> Verdict {
+    by_vendor(context, nvidia_driver, amd::driver)
+}
+
+pub fn ecc(context: &Context) -> Verdict {
+    by_vendor(context, nvidia_ecc, amd::errors)
+}
+
+pub fn remap(context: &Context) -> Verdict {
+    by_vendor(context, nvidia_remap, amd::bad_pages)
+}
+
+/// Skips weigh nothing, so without this a node with unseen GPUs would pass for healthy.
+pub fn coverage(context @ Context { node, .. }: &Context) -> Verdict {
+    const FIX: &str = "run as root on the node, with the GPUs' driver and its libraries; under \
+                       --root, give --gpu-report and --kernel-log";
+    let (others, mut findings) = (node.other_accelerators(), Findings::default());
+    let has_nvidia = !node.nvidia_gpus().is_empty() || node.driver_version().is_some();
+    if !has_nvidia && node.amd_gpus().is_empty() && others.is_empty() {
+        return Verdict::skip("no GPU");
+    }
+    for device in &others {
+        let evidence = format!("accelerator {} is neither NVIDIA's nor AMD's", device.address());
+        findings.warn(evidence, "check it with its vendor's tools, and skip gpu.coverage");
+    }
+    let vital =
+        [(has_nvidia || !node.amd_gpus().is_empty(), ecc as Judge), (has_nvidia, xid::check)];
+    for (_, judge) in vital.into_iter().filter(|(applies, _)| *applies) {
+        if let Verdict { status: Status::Skip, detail, .. } = judge(context) {
+            findings.warn(format!("the GPUs were not judged: {detail}"), FIX);
+        }
+    }
+    findings.or_pass("every GPU's errors could be read")
+}
+
+fn nvidia_count(Context { node, spec, .. }: &Context) -> Verdict {
+    let (on_bus, mut findings) = (node.nvidia_gpus().len(), Findings::default());
     let must_have_driver = node.root.is_live() && spec.gpu.count.unwrap_or(0) > 0;
     let seen = match node.driver() {
         Ok(driver) => {
@@ -24,17 +79,17 @@ pub fn count(Context { node, spec, .. }: &Context) -> Verdict {
         }
         Err(_) if on_bus > 0 => on_bus,
         Err(_) if spec.gpu.count.is_some() && node.root.exists("/sys/bus/pci/devices") => 0,
-        Err(_) => return Verdict::skip("no NVIDIA GPU on the PCI bus, and no driver to ask"),
+        Err(_) => return Verdict::skip("no GPU on the PCI bus, and no driver to ask"),
     };
     let gpus = sumcast_console::count(seen, "GPU");
     // A GPU that leaves the bus logs no Xid, but the driver keeps its entry.
     let known = node.root.list("/proc/driver/nvidia/gpus");
     for address in known.iter().filter(|_| on_bus > 0) {
-        if !node.gpus().iter().any(|gpu| gpu.address().eq_ignore_ascii_case(address)) {
+        if !node.nvidia_gpus().iter().any(|gpu| gpu.address().eq_ignore_ascii_case(address)) {
             findings.fail(format!("GPU {address} has left the PCI bus"), POWER_CYCLE);
         }
     }
-    match spec.gpu.count.map(usize::from) {
+    match spec.gpu.count.map(|all| usize::from(all).saturating_sub(node.amd_gpus().len())) {
         _ if seen < on_bus && node.root.variable("SLURM_JOB_ID").is_some() => {
             findings.unseen(format!("this job was given {seen} of the {on_bus} GPUs"));
         }
@@ -55,25 +110,35 @@ pub fn count(Context { node, spec, .. }: &Context) -> Verdict {
     })
 }
 
-pub fn driver(Context { node, spec, .. }: &Context) -> Verdict {
+fn nvidia_driver(Context { node, spec, .. }: &Context) -> Verdict {
     if let Err(Unavailable::Broken(cause)) = node.driver() {
         return Verdict::fail(cause, "reboot, so that the kernel module matches the libraries");
     }
+    let modules = node.root.read("/proc/modules");
+    let lacks = |name| {
+        modules.as_ref().is_some_and(|all| all.lines().all(|it| it.split(' ').next() != Some(name)))
+    };
     let Some(driver) = node.driver_version() else {
-        let is_loaded = |modules: String| modules.lines().any(|line| line.starts_with("nvidia "));
-        if node.gpus().is_empty() || node.root.read("/proc/modules").is_none_or(is_loaded) {
+        if node.nvidia_gpus().is_empty() || !lacks("nvidia") {
             return Verdict::skip("no NVIDIA driver in sight");
         }
-        let gpus = sumcast_console::count(node.gpus().len(), "GPU");
+        let gpus = sumcast_console::count(node.nvidia_gpus().len(), "GPU");
         let fix = "install NVIDIA's driver for this kernel, and run `modprobe nvidia`";
         return Verdict::fail(format!("{gpus} on the PCI bus, and the driver is not loaded"), fix);
     };
-    let Some(toolkit) = node.cuda().or_else(|| spec.cuda().cloned()) else {
-        return Verdict::skip(format!(
-            "driver {driver}, and no /usr/local/cuda to hold it against"
-        ));
-    };
     let mut findings = Findings::default();
+    if !lacks("nvidia") && lacks("nvidia_uvm") {
+        let fix = "run `modprobe nvidia_uvm`, and add it to system.modules";
+        // CUDA loads it through this program, but not from inside a container.
+        match node.root.which("nvidia-modprobe") {
+            Some(_) => findings.warn("nvidia_uvm is not loaded, so CUDA fails in containers", fix),
+            None => findings.fail("nvidia_uvm is not loaded, so CUDA cannot start", fix),
+        }
+    }
+    let Some(toolkit) = node.cuda().or_else(|| spec.cuda().cloned()) else {
+        findings.unseen(format!("driver {driver}, and no /usr/local/cuda to hold it against"));
+        return findings.or_pass("");
+    };
     match cuda::lowest_driver(&toolkit) {
         None => findings.unseen(format!("CUDA {toolkit} is not on record")),
         Some(lowest) if driver < lowest => findings.fail(
@@ -92,8 +157,25 @@ pub fn driver(Context { node, spec, .. }: &Context) -> Verdict {
     findings.or_pass(format!("driver {driver} runs CUDA {toolkit}"))
 }
 
-pub fn ecc(context: &Context) -> Verdict {
+pub fn recovery(context: &Context) -> Verdict {
+    each(
+        &context.node,
+        "a recovery action",
+        "no reset or reboot asked for",
+        |gpu, name, findings| {
+            if let actions @ [_, ..] = gpu.recovery.as_deref()? {
+                findings.fail(format!("{name} asks for recovery: {}", join(actions, ", ")), RESET);
+            }
+            Some(())
+        },
+    )
+}
+
+fn nvidia_ecc(context: &Context) -> Verdict {
     each(&context.node, "ECC", "no uncorrected error", |gpu, name, findings| {
+        if gpu.sram_threshold_exceeded {
+            findings.fail(format!("{name} is past its SRAM error threshold"), "have it replaced");
+        }
         if gpu.ecc_enabled == Some(false) {
             findings.warn(format!("{name} has ECC off"), "run `nvidia-smi -e 1`, and reboot");
         } else if let errors @ 1.. = gpu.uncorrected_errors? {
@@ -103,7 +185,7 @@ pub fn ecc(context: &Context) -> Verdict {
     })
 }
 
-pub fn remap(context: &Context) -> Verdict {
+fn nvidia_remap(context: &Context) -> Verdict {
     each(&context.node, "row remapping", "no pending or failed remap", |gpu, name, findings| {
         if gpu.remap_failed == Some(true) {
             findings.fail(format!("{name} failed to remap a row"), "have the GPU replaced");

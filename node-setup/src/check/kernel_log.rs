@@ -13,6 +13,8 @@ pub struct KernelLog {
     pub lines: Result<usize, String>,
     /// Each with how often it stands there.
     pub events: BTreeMap<Event, usize>,
+    /// By GPU, what its last Xid 154 asks for, such as `Node Reboot Required` or `None`.
+    pub recovery: BTreeMap<String, String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -35,11 +37,18 @@ pub enum Event {
 
 impl KernelLog {
     pub fn read(path: &Path) -> Self {
-        let (mut lines, mut events) = (0, BTreeMap::new());
+        let (mut lines, mut events, mut recovery) = (0, BTreeMap::new(), BTreeMap::new());
         let read = each_line(path, |line| {
             lines += 1;
-            if let Some(event) = parse(line) {
-                *events.entry(event).or_default() += 1;
+            match (parse(line), line.rsplit_once(" (")) {
+                // "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"
+                (Some(Event::Xid { gpu, code: 154, .. }), Some((before, action)))
+                    if before.contains(" to 0x") =>
+                {
+                    recovery.insert(gpu, action.split(')').take(1).collect());
+                }
+                (Some(event), _) => *events.entry(event).or_default() += 1,
+                (None, _) => {}
             }
         });
         let lines = match read {
@@ -47,7 +56,7 @@ impl KernelLog {
             Ok(()) if lines == 0 => Err("the kernel log is empty".into()),
             Ok(()) => Ok(lines),
         };
-        Self { lines, events }
+        Self { lines, events, recovery }
     }
 }
 

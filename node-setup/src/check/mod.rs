@@ -1,6 +1,7 @@
 //! `check`: runs every check at once, each against a deadline.
 
 mod active;
+mod amd;
 pub mod enroot;
 #[cfg(test)]
 mod fuzz;
@@ -8,6 +9,8 @@ mod gpu;
 mod kernel_log;
 mod nccl;
 pub mod nccl_conf;
+mod nccl_gid;
+mod nccl_network;
 mod nss;
 mod nvlink;
 mod pci;
@@ -17,7 +20,7 @@ mod slurm;
 mod spank;
 mod system;
 mod ucx;
-mod variables;
+pub mod variables;
 mod verdict;
 mod xid;
 
@@ -43,20 +46,25 @@ type Check = (&'static str, fn(&Context) -> Verdict);
 
 const CHECKS: &[Check] = &[
     ("rdma.port", rdma::port),
+    ("rdma.verbs", rdma::verbs),
     ("rdma.gid", rdma::gid),
     ("rdma.gpudirect", rdma::gpudirect),
     ("pci.link", pci::link),
     ("pci.acs", pci::acs),
+    ("pci.iommu", pci::iommu),
     ("gpu.count", gpu::count),
     ("gpu.driver", gpu::driver),
     ("gpu.ecc", gpu::ecc),
     ("gpu.remap", gpu::remap),
+    ("gpu.recovery", gpu::recovery),
     ("gpu.throttle", gpu::throttle),
     ("gpu.nvlink", nvlink::links),
     ("gpu.fabric-manager", nvlink::fabric_manager),
     ("gpu.xid", xid::check),
+    ("gpu.coverage", gpu::coverage),
     ("nccl.conf", nccl_conf::check),
-    ("nccl.gid-index", nccl::gid_index),
+    ("nccl.network", nccl_network::check),
+    ("nccl.gid-index", nccl_gid::check),
     ("nccl.version", nccl::version),
     ("ucx.devices", ucx::devices),
     ("pyxis.abi", spank::pyxis_abi),
@@ -65,6 +73,7 @@ const CHECKS: &[Check] = &[
     ("enroot.namespaces", enroot::namespaces),
     ("slurm.plugstack", spank::plugstack),
     ("slurm.gres", slurm::gres),
+    ("slurm.pmix", slurm::pmix),
     ("slurm.cgroup", slurm::cgroup),
     ("slurm.memlock", slurm::memlock),
     ("nss.index", nss::index),

@@ -7,8 +7,8 @@ use sumcast_catalogue::nccl::TUNING;
 use sumcast_console::count;
 use sumcast_nccl_abi::settings::parse_integer;
 
-use super::Context;
 use super::verdict::{Findings, Verdict};
+use super::{Context, variables};
 use crate::root::Root;
 
 pub const PATH: &str = "/etc/nccl.conf";
@@ -20,6 +20,9 @@ const NUMBERS: &str = "BUFFSIZE COLLNET_ENABLE CROSS_NIC CUMEM_ENABLE IB_ADAPTIV
     NSOCKS_PERTHREAD NTHREADS NVLS_ENABLE P2P_DISABLE PXN_DISABLE SHM_DISABLE SOCKET_NTHREADS";
 const TEXTS: &str = "DEBUG DEBUG_FILE DEBUG_SUBSYS IB_HCA NET_GDR_LEVEL NET_PLUGIN P2P_LEVEL \
     SOCKET_FAMILY SOCKET_IFNAME TOPO_FILE";
+/// Jobs abort when these are misread. `nccl.network` and `nccl.gid-index` judge the other settings
+/// that can break a job, as NCCL reads them. Any other slip is a warning, which drains no node.
+const VITAL: [&str; 4] = ["NCCL_ALGO", "NCCL_BUFFSIZE", "NCCL_NET", "NCCL_PROTO"];
 /// NCCL cuts a value after this many bytes.
 const MAX_VALUE: usize = 1023;
 
@@ -37,6 +40,18 @@ pub fn effective(text: &str) -> BTreeMap<&str, &str> {
     assignments.filter(|(name, _)| is_name(name)).rev().collect()
 }
 
+/// Each place that gives NCCL the setting `name`, with its value. Variables come first, and win.
+pub fn settings(root: &Root, name: &str) -> Vec<(String, String)> {
+    let mut found = variables::settings(root, name, &[]);
+    for file in files(root) {
+        let text = root.read(&file).unwrap_or_default();
+        let value = effective(&text).remove(name).filter(|value| !value.is_empty());
+        // From 2.30 on NCCL drops the CR, and `nccl.conf` warns of it.
+        found.extend(value.map(|value| (file, value.trim_end_matches('\r').to_owned())));
+    }
+    found
+}
+
 fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
@@ -51,10 +66,10 @@ pub fn check(Context { node, .. }: &Context) -> Verdict {
         match node.root.read(file) {
             None => findings.unseen(format!("cannot read {file}")),
             Some(text) if text.contains('\0') => {
-                findings.fail(format!("{file} is UTF-16, or no text"), "save it as UTF-8");
+                findings.warn(format!("{file} is UTF-16, or no text"), "save it as UTF-8");
             }
             Some(text) if text.trim_end().replace("\r\n", "").contains('\r') => {
-                findings.fail(format!("{file} ends its lines with CR alone"), "save it with LF");
+                findings.warn(format!("{file} ends its lines with CR alone"), "save it with LF");
             }
             Some(text) => settings += judge_lines(file, &text, &mut findings),
         }
@@ -84,17 +99,19 @@ fn judge_lines(file: &str, text: &str, findings: &mut Findings) -> usize {
             findings.warn(format!("{at} has no =, so NCCL ignores it"), REWRITE);
             continue;
         };
+        let is_vital = VITAL.contains(&name) && !first_lines.contains_key(name);
+        let report = if is_vital { Findings::fail } else { Findings::warn };
         if name.starts_with('\u{feff}') {
             let evidence = format!("{at} starts with a byte order mark, so NCCL ignores it");
-            findings.fail(evidence, "save the file as UTF-8 without one");
+            findings.warn(evidence, "save the file as UTF-8 without one");
         } else if !is_name(name)
             || name.to_uppercase().starts_with("NCCL_") && name != name.to_uppercase()
         {
-            findings.fail(format!("{at} sets {name:?}, which NCCL never asks for"), REWRITE);
+            findings.warn(format!("{at} sets {name:?}, which NCCL never asks for"), REWRITE);
         } else if let Some(flaw) = flaw_in(value) {
-            findings.fail(format!("{at}: NCCL takes {flaw} as part of {name}'s value"), REWRITE);
+            report(findings, format!("{at}: NCCL takes {flaw} as part of {name}'s value"), REWRITE);
         } else if let Some((cause, fix)) = misreading(name, value) {
-            findings.fail(format!("{at}: {cause}"), fix);
+            report(findings, format!("{at}: {cause}"), fix);
         } else if let Some(meant) = slip_for(name) {
             findings.warn(
                 format!("{at} sets {name}, which NCCL ignores"),

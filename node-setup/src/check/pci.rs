@@ -9,6 +9,7 @@ use sumcast_hardware::PciDevice;
 
 use super::Context;
 use super::verdict::{Findings, Verdict};
+use crate::node::device_file;
 use crate::root::Root;
 
 const RESEAT: &str = "reseat the card or its riser, and check the slot's settings in the BIOS";
@@ -16,13 +17,13 @@ const RESEAT: &str = "reseat the card or its riser, and check the slot's setting
 pub fn link(Context { node, spec, .. }: &Context) -> Verdict {
     let nics = node.ports_in_use(spec).into_iter().filter_map(|port| port.pci.as_ref());
     // An idle GPU lowers its speed, and so may a switch above it: only a NIC's speed tells.
-    let devices = node.gpus().iter().map(|gpu| (gpu, false)).chain(nics.map(|nic| (nic, true)));
+    let devices =
+        node.gpus().into_iter().map(|gpu| (gpu, false)).chain(nics.map(|nic| (nic, true)));
     let (mut findings, mut seen) = (Findings::default(), BTreeSet::new());
     for (device, is_nic) in devices {
         let kind = if is_nic { "NIC" } else { "GPU" };
         // A GPU that has dropped off keeps its folder, with no width. A virtual function has none.
-        let is_virtual =
-            node.root.exists(format!("/sys/bus/pci/devices/{}/physfn", device.address()));
+        let is_virtual = node.root.exists(device_file(device, "physfn"));
         if device.link().is_none() && !is_virtual {
             findings.unseen(format!("{kind} {} shows no link", device.address()));
         }
@@ -84,6 +85,35 @@ pub fn acs(Context { node, spec, .. }: &Context) -> Verdict {
         "no redirection on {} between GPUs and NICs",
         count(bridges.len(), "bridge")
     ))
+}
+
+pub fn iommu(Context { node, .. }: &Context) -> Verdict {
+    const GROUPS: &str = "/sys/kernel/iommu_groups";
+    let (root, gpus) = (&node.root, node.gpus());
+    if gpus.is_empty() || gpus.len() == 1 && node.ports().is_empty() {
+        return Verdict::skip("no GPU has a peer to send to");
+    }
+    // Grace needs its SMMU to translate.
+    if cfg!(target_arch = "aarch64") || is_virtual_machine(root) {
+        return Verdict::skip("a virtual machine or an Arm host needs its IOMMU as it is");
+    }
+    let mut groups: Vec<_> = gpus.iter().map(|gpu| device_file(gpu, "iommu_group")).collect();
+    groups.retain(|group| root.exists(group));
+    if groups.is_empty() {
+        groups = root.list(GROUPS).iter().map(|group| format!("{GROUPS}/{group}")).collect();
+    }
+    let mut findings = Findings::default();
+    for group in &groups {
+        match root.value(format!("{group}/type")) {
+            None => findings.unseen("cannot read the type of an IOMMU group"),
+            Some(kind) if kind.starts_with("DMA") => findings.warn(
+                format!("the IOMMU translates addresses ({kind}), which can slow or hang peer-to-peer copies"),
+                "boot with iommu=pt, or turn the IOMMU off in the BIOS",
+            ),
+            Some(_) => {}
+        }
+    }
+    findings.or_pass(if groups.is_empty() { "no IOMMU is on" } else { "the IOMMU passes through" })
 }
 
 fn is_virtual_machine(root: &Root) -> bool {

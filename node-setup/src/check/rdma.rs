@@ -15,6 +15,8 @@ use crate::text::{join, or_dash};
 
 pub const NO_PORT: &str = "no RDMA device in /sys/class/infiniband";
 pub const NO_ROCE: &str = "no active RoCE port";
+pub const NO_ADDRESS: &str = "give its network interface an IP address. In a pod or a container, \
+    that interface must be in its network namespace: use the host's network, or attach the NIC";
 
 /// Counters run from boot, and a healthy port gathers a few. Each is a warning from this count.
 const COUNTER_LIMITS: [(&str, u64); 6] = [
@@ -36,12 +38,13 @@ pub fn port(Context { node, spec, .. }: &Context) -> Verdict {
     if ports.is_empty() {
         findings.unseen(NO_PORT);
     }
-    for Port { rdma: port, .. } in &ports {
+    for whole @ Port { rdma: port, .. } in &ports {
         let (name, physical) = (port.name(), or_dash(port.physical_state.as_ref()));
         match port.state.as_deref() {
             None => findings.unseen(format!("cannot read the state of {name}")),
             Some("ACTIVE") => {
-                let expected = spec.rdma.rate.map(|rate| rate.0).or(rate_of_its_like(port, &ports));
+                let expected =
+                    spec.rdma.rate.map(|rate| rate.0).or(rate_of_its_like(whole, &ports));
                 judge_active_port(port, expected, &mut findings);
             }
             Some("INIT") => findings.fail(
@@ -65,12 +68,9 @@ pub fn port(Context { node, spec, .. }: &Context) -> Verdict {
     findings.or_pass(format!("{} active at {rates}; {errors}", count(ports.len(), "port")))
 }
 
-/// The best rate among cards of the same kind. A bond is of no kind.
-fn rate_of_its_like(port: &RdmaPort, ports: &[&Port]) -> Option<u64> {
-    let kind = |port: &RdmaPort| {
-        (port.model.clone(), port.board.clone(), port.link_layer, port.device.contains("bond"))
-    };
-    let alike = ports.iter().map(|other| &other.rdma).filter(|other| kind(other) == kind(port));
+/// The best rate among cards of the same kind.
+fn rate_of_its_like(port: &Port, ports: &[&Port]) -> Option<u64> {
+    let alike = ports.iter().filter(|other| other.is_like(port)).map(|other| &other.rdma);
     alike.filter(|other| other.is_active()).filter_map(|other| other.rate).max()
 }
 
@@ -98,13 +98,8 @@ pub fn gid(Context { node, spec, .. }: &Context) -> Verdict {
     if ports.is_empty() {
         return Verdict::skip(NO_ROCE);
     }
-    let healthy = format!("a routable RoCE v2 GID on {}", count(ports.len(), "port"));
-    ports_without_gid(&ports).or_pass(healthy)
-}
-
-pub fn ports_without_gid(ports: &[&Port]) -> Findings {
     let mut findings = Findings::default();
-    for port in ports {
+    for port in &ports {
         match port.gids() {
             None => findings.unseen(format!("cannot read the GID table of {}", port.name())),
             Some(gids) if gids.iter().any(|gid| gid.is_routable()) => {}
@@ -113,11 +108,39 @@ pub fn ports_without_gid(ports: &[&Port]) -> Findings {
             }
             Some(_) => findings.fail(
                 format!("{} has no RoCE v2 GID that is not link-local", port.name()),
-                "give its network interface an IP address",
+                NO_ADDRESS,
             ),
         }
     }
-    findings
+    findings.or_pass(format!("a routable RoCE v2 GID on {}", count(ports.len(), "port")))
+}
+
+/// sysfs shows every card, also to a container that has none of their device files.
+pub fn verbs(Context { node, spec, .. }: &Context) -> Verdict {
+    const CLASS: &str = "/sys/class/infiniband_verbs";
+    const FIX: &str = "run `modprobe ib_uverbs`; give a container --device /dev/infiniband";
+    let (root, ports) = (&node.root, node.active_ports(spec));
+    if ports.is_empty() || !root.exists("/dev") {
+        return Verdict::skip(if ports.is_empty() { "no active RDMA port" } else { "no /dev" });
+    }
+    let mut files = root.list("/dev/infiniband");
+    files.retain(|name| name.starts_with("uverbs"));
+    if files.is_empty() {
+        return Verdict::fail("there is no /dev/infiniband/uverbs*, so jobs cannot use RDMA", FIX);
+    }
+    let opened: Vec<_> =
+        files.iter().filter_map(|name| root.value(format!("{CLASS}/{name}/ibdev"))).collect();
+    let mut findings = Findings::default();
+    for port in ports.iter().filter(|port| !opened.contains(&port.rdma.device)) {
+        let evidence = format!("{} has no file in /dev/infiniband", port.rdma.device);
+        match (opened.is_empty(), spec.rdma.devices.is_empty()) {
+            (true, _) => findings.unseen(format!("cannot read {CLASS}")),
+            // A container may have been given only some.
+            (false, true) => findings.warn(evidence, FIX),
+            (false, false) => findings.fail(evidence, FIX),
+        }
+    }
+    findings.or_pass(format!("a device file for each of {}", count(ports.len(), "port")))
 }
 
 pub fn gpudirect(context @ Context { node, .. }: &Context) -> Verdict {

@@ -70,7 +70,7 @@ fn stack(context: &Context) -> Option<Vec<String>> {
     slurm::lines(context, named.unwrap_or("plugstack.conf"))
 }
 
-fn plugin_folders() -> [String; 5] {
+pub fn plugin_folders() -> [String; 5] {
     let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
     let (wlm, plain) = (format!("{multiarch}/slurm-wlm"), format!("{multiarch}/slurm"));
     [

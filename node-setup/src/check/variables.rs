@@ -23,7 +23,7 @@ pub fn settings(root: &Root, name: &str, more: &[&str]) -> Vec<(String, String)>
     found
 }
 
-fn assigned<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+pub fn assigned<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     let (before, value) = line.split_once(&format!("{name}="))?;
     (before.is_empty() || before.ends_with([' ', '\t'])).then_some(())?;
     match value.strip_prefix(['"', '\'']) {

@@ -78,10 +78,6 @@ impl Findings {
         self.0.push(Verdict::fail(evidence, fix));
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
     pub fn or_pass(self, evidence: impl Into<String>) -> Verdict {
         let Some(status) = self.0.iter().map(|found| found.status).max() else {
             return Verdict::pass(evidence);
@@ -91,6 +87,12 @@ impl Findings {
         found.sort_by_key(|found| std::cmp::Reverse(found.status));
         let detail = distinct(found.iter().map(|found| &*found.detail));
         Verdict { status, detail, fix: distinct(found.iter().map(|found| &*found.fix)) }
+    }
+}
+
+impl FromIterator<Verdict> for Findings {
+    fn from_iter<I: IntoIterator<Item = Verdict>>(verdicts: I) -> Self {
+        Self(Vec::from_iter(verdicts))
     }
 }
 

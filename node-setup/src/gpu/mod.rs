@@ -33,6 +33,10 @@ pub struct Gpu {
     /// A row waits to be remapped or, before Ampere, a page to be retired.
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,
+    /// Uncorrected SRAM errors have passed the count at which NVIDIA replaces a GPU.
+    pub sram_threshold_exceeded: bool,
+    /// What the driver asks for before the GPU is used again, such as `Reset`. Empty for nothing.
+    pub recovery: Option<Vec<String>>,
     pub slowdowns: Option<Vec<Slowdown>>,
     /// Whether each NVLink is up.
     pub nvlinks: Option<Vec<bool>>,

@@ -6,7 +6,8 @@ use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::{
-    NVML_FI_DEV_REMAPPED_FAILURE, NVML_FI_DEV_REMAPPED_PENDING,
+    NVML_FI_DEV_DRAIN_AND_RESET_STATUS, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
+    NVML_FI_DEV_REMAPPED_FAILURE, NVML_FI_DEV_REMAPPED_PENDING, NVML_FI_DEV_RESET_STATUS,
 };
 use nvml_wrapper::{Device, Nvml};
 
@@ -57,17 +58,39 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
         uncorrected_errors: errors.ok(),
         remap_pending: flag(device, NVML_FI_DEV_REMAPPED_PENDING).or_else(page_pending),
         remap_failed: flag(device, NVML_FI_DEV_REMAPPED_FAILURE),
+        // The binding has no call for it.
+        sram_threshold_exceeded: false,
+        recovery: recovery(device),
         slowdowns: device.current_throttle_reasons().ok().map(slowdowns),
         nvlinks: (!links.is_empty()).then_some(links),
         fabric_ready: None,
     })
 }
 
+/// Older drivers have two flags in place of the recovery action.
+fn recovery(device: &Device) -> Option<Vec<String>> {
+    let action = match number(device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
+        Some(0) => None,
+        Some(1) => Some("Reset".into()),
+        Some(2) => Some("Reboot".into()),
+        Some(3) => Some("Drain P2P".into()),
+        Some(4) => Some("Drain and Reset".into()),
+        Some(other) => Some(format!("action {other}")),
+        None if flag(device, NVML_FI_DEV_RESET_STATUS)? => Some("Reset".into()),
+        None => flag(device, NVML_FI_DEV_DRAIN_AND_RESET_STATUS)?.then(|| "Drain and Reset".into()),
+    };
+    Some(Vec::from_iter(action))
+}
+
 fn flag(device: &Device, field: u32) -> Option<bool> {
+    Some(number(device, field)? != 0)
+}
+
+fn number(device: &Device, field: u32) -> Option<u64> {
     match device.field_values_for(&[FieldId(field)]).ok()?.pop()?.ok()?.value.ok()? {
-        SampleValue::U32(value) => Some(value != 0),
-        SampleValue::U64(value) => Some(value != 0),
-        SampleValue::I64(value) => Some(value != 0),
+        SampleValue::U32(value) => Some(value.into()),
+        SampleValue::U64(value) => Some(value),
+        SampleValue::I64(value) => value.try_into().ok(),
         SampleValue::F64(_) => None,
     }
 }

@@ -36,6 +36,15 @@ fn record(gpu: &mut Gpu, section: &str, key: &str, value: &str) {
     match (section, key) {
         ("GPU", "Product Name") => gpu.name = Some(value.into()),
         ("GPU", "VBIOS Version") => gpu.vbios = Some(value.into()),
+        ("GPU", "GPU Recovery Action") if !value.contains("N/A") && !value.contains("Error") => {
+            gpu.recovery.get_or_insert_default().extend((value != "None").then(|| value.into()));
+        }
+        ("GPU Reset Status", "Reset Required" | "Drain and Reset Recommended") => {
+            if let Some(is_asked) = choice("Yes", "No") {
+                gpu.recovery.get_or_insert_default().extend(is_asked.then(|| key.into()));
+            }
+        }
+        ("Aggregate", "SRAM Threshold Exceeded") => gpu.sram_threshold_exceeded = value == "Yes",
         ("ECC Mode" | "Ecc Mode", "Current") => gpu.ecc_enabled = choice("Enabled", "Disabled"),
         ("Volatile", _) if key.contains("Uncorrectable") => {
             if let Ok(errors) = value.parse() {

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use sumcast_catalogue::{Arch, Family, cuda, releases};
+use sumcast_catalogue::releases::{self, Project};
+use sumcast_catalogue::{Arch, Family, cuda};
 
 use crate::change::sha256;
 use crate::check::slurm_series;
@@ -55,6 +56,21 @@ impl Download {
         (receipt_path(&self.name), format!("{sources}{}\n", self.made_for))
     }
 
+    /// Why nothing vouches for it, and the remedy. A key has its fingerprint, and a file of the
+    /// node's own is no download.
+    pub fn unpinned(&self) -> Option<String> {
+        let is_unpinned = |it: &&Source| it.sha256.is_none() && !it.url.starts_with("file:");
+        let urls = join(self.sources.iter().filter(is_unpinned).map(|it| &it.url), " and ");
+        let key = match self.name.as_str() {
+            "enroot" => "enroot.sha256, a list of both".into(),
+            NSSCACHE | LIBNSS_CACHE => format!("nss.{}.sha256", self.name.replace('-', "_")),
+            name => format!("{}.sha256", name.replace('-', "_")),
+        };
+        (!urls.is_empty() && !matches!(self.method, Method::Key { .. })).then(|| {
+            format!("no checksum is on record for {urls}; run sha256sum on a copy that you trust, and give it as {key}")
+        })
+    }
+
     pub fn is_missing(&self, node: &Node) -> bool {
         let is_there = match &self.method {
             Method::Key { path, .. } => node.root.exists(path),
@@ -88,18 +104,23 @@ pub fn receipt_path(name: &str) -> String {
     format!("/etc/node-setup/installed/{name}")
 }
 
-fn version(chosen: &Option<Number>, default: &str) -> String {
-    chosen.as_ref().map_or(default.into(), |number| number.0.to_string())
+fn version(chosen: &Option<Number>, project: &str) -> String {
+    chosen
+        .as_ref()
+        .map_or(Project::named(project).default_version().into(), |number| number.0.to_string())
 }
 
 pub fn enroot(node: &Node, enroot: &Enroot, family: Family) -> Download {
-    let version = version(&enroot.version, releases::ENROOT);
+    let version = version(&enroot.version, "enroot");
     let folder = enroot.url.as_deref().map_or(releases::enroot_folder(&version), str::to_owned);
     let files = releases::enroot_packages(&version, enroot.hardened, family, Arch::NATIVE);
-    let source = |(index, file): (usize, &String)| Source {
-        url: format!("{}/{file}", folder.trim_end_matches('/')),
-        sha256: enroot.sha256.as_ref().map(|sums| sums[index].to_string()),
-    };
+    let source =
+        |(index, file): (usize, &String)| Source {
+            url: format!("{}/{file}", folder.trim_end_matches('/')),
+            sha256: enroot.sha256.as_ref().map(|sums| sums[index].to_string()).or_else(|| {
+                Project::named("enroot").sha256(&format!("/{file}")).map(str::to_owned)
+            }),
+        };
     let patches: Vec<_> = enroot.patches.iter().map(ToString::to_string).collect();
     let digest = |file: &String| sha256(node.root.read(file).unwrap_or_default().as_bytes());
     Download {
@@ -115,10 +136,12 @@ pub fn pyxis_plugin(pyxis: &Pyxis) -> &str {
 }
 
 /// The tarball that the spec names, or else the `usual` one of its version or the default.
-fn tarball(release: &Release, default: &str, usual: fn(&str) -> String) -> Vec<Source> {
-    let usual = usual(&version(&release.version, default));
+fn tarball(release: &Release, project: &str, usual: fn(&str) -> String) -> Vec<Source> {
+    let usual = usual(&version(&release.version, project));
     let url = release.url.as_deref().map_or(usual, str::to_owned);
-    vec![Source { url, sha256: release.sha256.as_deref().map(str::to_owned) }]
+    // By the file's name, so a mirror's copy is held to the same sum.
+    let recorded = Project::named(project).sha256(&url).filter(|_| !url.starts_with("file:"));
+    vec![Source { sha256: release.sha256.as_deref().or(recorded).map(str::to_owned), url }]
 }
 
 fn build(commands: &[&str], built: &str, path: &str) -> Method {
@@ -131,7 +154,7 @@ pub fn pyxis(node: &Node, pyxis: &Pyxis) -> Download {
     let (major, minor) = slurm_series(node).unwrap_or_default();
     Download {
         name: "pyxis".into(),
-        sources: tarball(&pyxis.release(), releases::PYXIS, releases::pyxis_source),
+        sources: tarball(&pyxis.release(), "pyxis", releases::pyxis_source),
         method: build(&["make"], "spank_pyxis.so", pyxis_plugin(pyxis)),
         made_for: format!("Slurm {major}.{minor:02}"),
     }
@@ -142,7 +165,7 @@ pub fn nsscache(release: &Release) -> Download {
     let commands = ["mv nsscache __main__.py", "python3 -m zipapp . -p /usr/bin/python3 -o ../app"];
     Download {
         name: NSSCACHE.into(),
-        sources: tarball(release, releases::NSSCACHE, releases::nsscache_source),
+        sources: tarball(release, NSSCACHE, releases::nsscache_source),
         method: build(&commands, "../app", "/usr/local/bin/nsscache"),
         made_for: String::new(),
     }
@@ -155,7 +178,7 @@ pub fn libnss_cache(release: &Release, family: Family) -> Download {
         build(&["make LIBRARY=built.so"], "built.so", &format!("{folder}/libnss_cache.so.2"));
     Download {
         name: LIBNSS_CACHE.into(),
-        sources: tarball(release, releases::LIBNSS_CACHE, releases::libnss_cache_source),
+        sources: tarball(release, LIBNSS_CACHE, releases::libnss_cache_source),
         method,
         made_for: String::new(),
     }
@@ -181,7 +204,7 @@ pub fn nccl_tests(spec: &Spec, release: &Release, family: Family) -> Download {
     let product = |name| (format!("build/{name}_perf"), format!("/usr/local/bin/{name}_perf"));
     Download {
         name: "nccl-tests".into(),
-        sources: tarball(release, releases::NCCL_TESTS, releases::nccl_tests_source),
+        sources: tarball(release, "nccl-tests", releases::nccl_tests_source),
         made_for: arguments.join(" "),
         method: Method::Build {
             commands: vec![arguments],

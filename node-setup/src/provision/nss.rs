@@ -98,6 +98,9 @@ fn configuration(node: &Node, nss: &Nss, maps: &[&str], folder: &str) -> Result<
         nss.uri,
         line("ldap_base", &nss.user_base),
     );
+    if nss.uses_start_tls() {
+        conf += "ldap_tls_starttls = 1\nldap_tls_require_cert = demand\n";
+    }
     conf.extend(nss.ca_file.iter().map(|file| line("ldap_tls_cacertfile", file)));
     conf.extend(nss.bind_dn.iter().map(|name| line("ldap_bind_dn", name)));
     if let Some(file) = &nss.bind_password_file {

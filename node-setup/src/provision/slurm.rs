@@ -1,12 +1,14 @@
 //! gres.conf, cgroup.conf, plugstack.conf and the health check.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::download::pyxis_plugin;
-use super::shared_file::{Winner, with_block};
+use super::shared_file::{Winner, with_block, without_block};
 use super::{Content, HEADER, Wants};
-use crate::node::Node;
-use crate::slurm_conf::{CONFIG_DIR, CONFIGLESS_DIR, lists_gpus, setting};
+use crate::node::{Node, device_file};
+use crate::slurm_conf::{CONFIG_DIR, CONFIGLESS_DIR, expand, field, lists_gpus, setting};
 use crate::spec::{Gres, Slurm, Spec};
 use crate::text::{self, join};
 
@@ -24,7 +26,7 @@ pub fn add(node: &Node, spec: &Spec, wants: &mut Wants) -> Result<()> {
         );
         wants.notes.push(note);
     }
-    if let Some(line) = gres(node, spec, slurm) {
+    if let Some(line) = gres(node, spec, slurm, folder, &mut wants.notes) {
         // Slurm refuses a GPU that is listed twice, so a site's own list stands alone.
         append(wants, format!("{folder}/gres.conf"), move |others| {
             let has_own = others.iter().any(|line| lists_gpus(line))
@@ -104,28 +106,61 @@ fn append(wants: &mut Wants, path: String, ours: impl Fn(&[String]) -> Vec<Strin
     });
 }
 
-fn gres(node: &Node, spec: &Spec, slurm: &Slurm) -> Option<String> {
+fn gres(
+    node: &Node,
+    spec: &Spec,
+    slurm: &Slurm,
+    folder: &str,
+    notes: &mut Vec<String>,
+) -> Option<String> {
     match slurm.gres {
         Gres::Off => return None,
         Gres::Nvml => return Some("AutoDetect=nvml".into()),
         Gres::Devices => {}
     }
-    // A container's GPUs need not start at 0. A GPU that has died must not shorten the list.
-    let mut numbers = node.gpu_device_files();
-    let count = spec.gpu.count.map(usize::from).unwrap_or(if numbers.is_empty() {
-        node.gpus().len()
-    } else {
-        numbers.len()
-    });
-    if numbers.len() != count {
-        numbers = (0..count).collect();
+    // A container's GPUs need not start at 0.
+    let (stem, first, present) = match node.nvidia_gpus().is_empty() && !node.amd_gpus().is_empty()
+    {
+        true => ("/dev/dri/renderD", 128, render_nodes(node)),
+        false => ("/dev/nvidia", 0, node.gpu_device_files()),
+    };
+    let mut numbers = BTreeSet::from_iter(present.iter().copied());
+    let count = spec.gpu.count.map(usize::from);
+    // A GPU that has died must not shorten the list: only the spec can.
+    let listed = applied_files(node, folder);
+    let listed: Vec<_> =
+        listed.iter().filter_map(|it| it.strip_prefix(stem)?.parse().ok()).collect();
+    if count.map_or(listed.len() > numbers.len(), |it| it == listed.len() && it != numbers.len()) {
+        notes.push(format!(
+            "{} of the GPUs in gres.conf are here, and it keeps all {}; gpu.count sets another number",
+            numbers.len(),
+            listed.len()
+        ));
+        numbers = listed.into_iter().collect();
     }
-    let files = match numbers[..] {
-        [] => return None,
-        [only] => only.to_string(),
-        [first, .., last] if last - first + 1 == count => format!("[{first}-{last}]"),
-        _ => format!("[{}]", join(numbers, ",")),
+    let count = count.unwrap_or(if numbers.is_empty() { node.gpus().len() } else { numbers.len() });
+    if numbers.len() != count {
+        numbers = (first..first + count).collect();
+    }
+    let files = match (numbers.first()?, numbers.last()?) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) if last - first + 1 == count => format!("[{first}-{last}]"),
+        _ => format!("[{}]", join(&numbers, ",")),
     };
     let kind = slurm.gpu_type.as_ref().map(|name| format!(" Type={name}")).unwrap_or_default();
-    Some(format!("Name=gpu{kind} File=/dev/nvidia{files}"))
+    Some(format!("Name=gpu{kind} File={stem}{files}"))
+}
+
+/// The numbers N of /dev/dri/renderDN that are AMD's GPUs.
+fn render_nodes(node: &Node) -> Vec<usize> {
+    let names = node.amd_gpus().iter().flat_map(|gpu| node.root.list(device_file(gpu, "drm")));
+    names.filter_map(|name| name.strip_prefix("renderD")?.parse().ok()).collect()
+}
+
+/// The device files that the last `apply` listed.
+fn applied_files(node: &Node, folder: &str) -> Vec<String> {
+    let text = node.root.read(format!("{folder}/gres.conf")).unwrap_or_default();
+    let others = without_block(&text);
+    let ours = text.lines().filter(|line| lists_gpus(line) && !others.contains(line));
+    ours.filter_map(|line| expand(field(line, "File")?)).flatten().collect()
 }

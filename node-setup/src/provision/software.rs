@@ -75,14 +75,6 @@ impl Software {
             let names = absent.map(|(_, package)| package).chain(["ca-certificates"]);
             software.prerequisites = names.map(Package::named).collect();
         }
-        for release in software.releases.iter().filter(|release| release.is_missing(node)) {
-            if release.sources.iter().any(|source| source.sha256.is_none()) {
-                let name = &release.name;
-                software
-                    .notes
-                    .push(format!("{name} has no sha256 in the spec, so only TLS vouches for it"));
-            }
-        }
         let has_headers = software.packages.contains(&Package::named("libslurm-dev"))
             || ["/usr", "/usr/local"]
                 .iter()
@@ -110,6 +102,11 @@ impl Software {
         let only_first =
             self.prerequisites.iter().filter(|package| !self.packages.contains(package));
         only_first.chain(&self.packages).filter(|package| !package.is_in(installed)).collect()
+    }
+
+    /// What `apply` refuses to install unless it is told to.
+    pub fn unpinned(&self, node: &Node) -> Vec<String> {
+        self.missing_downloads(node).filter_map(Download::unpinned).collect()
     }
 
     pub fn missing_downloads(&self, node: &Node) -> impl Iterator<Item = &Download> {

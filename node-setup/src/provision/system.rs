@@ -70,7 +70,7 @@ pub fn environment(node: &Node, spec: &Spec, wants: &mut Wants) {
         script += &environment::settings(node, spec).to_string();
     }
     if !script.is_empty() {
-        wants.own("/etc/profile.d/node-setup.sh", &script);
+        wants.own(environment::SCRIPT, &script);
     }
     if spec.cuda().is_some() {
         let file = wants.own("/etc/ld.so.conf.d/node-setup.conf", "/usr/local/cuda/lib64\n");

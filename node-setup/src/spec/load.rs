@@ -106,6 +106,13 @@ fn validate(spec: &Spec) -> Result<(), (Range<usize>, String)> {
         && let Some(file) = &nss.bind_password_file
     {
         require(nss.bind_dn.is_some(), file.span(), "a password needs a bind_dn; add one")?;
+        let is_safe = nss.uri.starts_with("ldaps://") || nss.uses_start_tls() || nss.is_local();
+        let span = nss.start_tls.as_ref().map_or(file.span(), |it| it.span());
+        require(
+            is_safe,
+            span,
+            "the password would cross the network in clear; drop start_tls, or use ldaps://",
+        )?;
     }
     if let Some(section) = spec.sumcast.as_ref().and_then(|sumcast| sumcast.server.as_ref()) {
         let server = section.get_ref();

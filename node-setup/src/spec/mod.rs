@@ -4,6 +4,7 @@ mod load;
 mod values;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -174,6 +175,7 @@ pub struct Nss {
     pub bind_dn: Option<Text>,
     pub bind_password_file: Option<Spanned<AbsolutePath>>,
     pub ca_file: Option<AbsolutePath>,
+    pub start_tls: Option<Spanned<bool>>,
     pub files_dir: Option<AbsolutePath>,
     #[serde(default)]
     pub shadow: bool,
@@ -205,6 +207,27 @@ pub struct Server {
 #[serde(default, deny_unknown_fields)]
 pub struct Check {
     pub skip: Vec<Spanned<Word>>,
+}
+
+impl Nss {
+    /// Whether nothing that is sent to the server leaves the node.
+    pub fn is_local(&self) -> bool {
+        let authority = self.uri.split('/').nth(2).unwrap_or_default();
+        let host = match authority.strip_prefix('[') {
+            Some(rest) => rest.split(']').next(),
+            None => authority.split(':').next(),
+        };
+        host.is_some_and(|it| {
+            it == "localhost" || it.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        })
+    }
+
+    /// By default wherever there is a secret to protect, or an authority to verify against.
+    pub fn uses_start_tls(&self) -> bool {
+        let has_secret = (self.bind_password_file.is_some() || self.shadow) && !self.is_local();
+        let chosen = self.start_tls.as_ref().map(|it| *it.get_ref());
+        self.uri.starts_with("ldap://") && chosen.unwrap_or(has_secret || self.ca_file.is_some())
+    }
 }
 
 impl Pyxis {

@@ -20,10 +20,20 @@ ip address add 127.0.0.2/8 dev lo
 
 echo "LDAP"
 mkdir ldap
+certificate() {
+    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 \
+        -keyout "$1.key" -out "$1.pem" 2>openssl.log || fail "openssl"
+}
+certificate server
+certificate stranger
+cp server.pem /etc/ldap-ca.pem
 cat >slapd.conf <<END
 include /etc/ldap/schema/core.schema
 include /etc/ldap/schema/cosine.schema
 include /etc/ldap/schema/nis.schema
+TLSCertificateFile /root/server.pem
+TLSCertificateKeyFile /root/server.key
+security simple_bind=128
 modulepath /usr/lib/ldap
 moduleload back_mdb
 database mdb
@@ -75,6 +85,9 @@ tar -czf nsscache.tar.gz source
 echo 'nsscache.url = "file:///root/nsscache.tar.gz"' >>node.toml
 node-setup apply --spec node.toml >apply.log 2>&1 || fail "apply"
 [ -x /usr/local/bin/nsscache ] || fail "nsscache was not built"
+cp stranger.pem /etc/ldap-ca.pem
+! nsscache update --full >stranger.log 2>&1 || fail "a server that the authority does not know was trusted"
+cp server.pem /etc/ldap-ca.pem
 kill $slapd
 wait $slapd || true
 getent passwd trainer | grep -q '^trainer:.*:5001:5000:' || fail "getent passwd"
@@ -83,7 +96,8 @@ node-setup check --only nss | grep -q '^1 pass' || fail "$(node-setup check --on
 
 echo "Slurm"
 port=/sys/class/infiniband/mlx5_0/ports/1
-mkdir -p $port /run/munge /var/spool/slurmd ctld
+mkdir -p $port /dev/infiniband /run/munge /var/spool/slurmd ctld
+touch /dev/infiniband/uverbs0
 echo '4: ACTIVE' >$port/state
 echo '400 Gb/sec (4X NDR)' >$port/rate
 echo InfiniBand >$port/link_layer
@@ -120,6 +134,7 @@ slurmd -D >slurmd.log 2>&1 &
 state_is() { sinfo --noheader --format='%T %E' | tee /root/state.log | grep -x "$1"; }
 eventually state_is 'idle none'
 
+node-setup check --only slurm.pmix | grep -q '^1 pass' || fail "$(node-setup check --only slurm.pmix)"
 mpicc world.c -o /usr/local/bin/world
 # The RDMA port is only files, so MPI must not look for it.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm

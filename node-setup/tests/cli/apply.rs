@@ -292,3 +292,44 @@ fn nsscache_comes_from_source_where_it_is_not_packaged() {
         assert_eq!(["nsscache", "libnss-cache"].map(is_built), sources, "{os}");
     }
 }
+
+#[test]
+fn a_download_with_no_checksum_is_refused_before_any_change() {
+    let tree = lived_in("");
+    tree.write("etc/os-release", "ID=debian\nVERSION_ID=12");
+    tree.program("usr/bin/apt-get", "exit 1");
+    for (section, key) in [
+        ("[enroot]", "enroot.sha256"),
+        ("[pyxis]\nversion = '0.1.0'", "pyxis.sha256"),
+        ("[pyxis]\nurl = 'https://example.invalid/fork.tar.gz'", "pyxis.sha256"),
+    ] {
+        tree.write("node.toml", format!("version = 1\n{section}"));
+        let before = tree.snapshot();
+        assert!(tree.run(&["plan", "--spec", "node.toml"]).ok().contains("apply will refuse"));
+        tree.run(&["apply", "--spec", "node.toml"]).refused(key);
+        assert_eq!(tree.snapshot(), before);
+    }
+    tree.write("etc/os-release", "ID=rocky\nVERSION_ID=9.5");
+    tree.write("node.toml", SPEC.replace("[enroot]", "[nccl_tests]\n[packages]\ncuda = '12.9'"));
+    let plan = tree.run(&["plan", "--spec", "node.toml"]).ok();
+    assert!(plan.matches("\ndownload ").count() == 5 && !plan.contains("refuse"), "{plan}");
+}
+
+#[test]
+fn a_password_leaves_the_node_only_under_tls() {
+    let tree = lived_in("");
+    let spec = |uri, more| SPEC.replace("ldaps://ldap.example.com", uri) + more;
+    for (uri, more, starts_tls) in [
+        ("ldap://ldap.example.com", "", true),
+        ("ldap://127.0.0.1.example.com", "", true),
+        ("ldaps://ldap.example.com", "", false),
+        ("ldap://[::1]:389", "", false),
+        ("ldap://localhost", "ca_file = '/etc/ca.pem'", true),
+    ] {
+        tree.write("node.toml", spec(uri, more));
+        tree.run(&APPLY).ok();
+        assert_eq!(tree.read("etc/nsscache.conf").contains("starttls = 1"), starts_tls, "{uri}");
+    }
+    tree.write("node.toml", spec("ldap://ldap.example.com", "start_tls = false"));
+    tree.run(&APPLY).refused("in clear");
+}

@@ -8,7 +8,7 @@ use crate::support::healthy::{DPKG, PYXIS, SPEC, healthy};
 use crate::support::tree::{card, config_space, port, slot, switch};
 use crate::support::{Output, PATIENT, Tree};
 
-fn check(tree: &Tree, args: &[&str]) -> Output {
+pub fn check(tree: &Tree, args: &[&str]) -> Output {
     tree.run(
         &[&["check", "--gpu-report", "smi.txt", "--format", "json"], &PATIENT[..], args].concat(),
     )
@@ -35,7 +35,7 @@ fn a_healthy_node_passes_every_check_and_a_bare_root_none() {
 
 /// Each fault is a check, a file, the text to replace in it or "" for all, and what must be found.
 #[track_caller]
-fn plant(faults: &[(&str, &str, &str, &str, &str)]) {
+pub fn plant(faults: &[(&str, &str, &str, &str, &str)]) {
     let tree = healthy();
     for &(id, path, old, new, found) in faults {
         let before = fs::read_to_string(tree.path(path)).ok();
@@ -101,6 +101,10 @@ fn faults_of_ports_and_links_are_caught() {
 #[test]
 fn faults_of_gpus_are_caught() {
     let xid = |code| format!("3,9,9,-;NVRM: Xid (PCI:0000:13:00): {code}, pid=1, text\n");
+    let action = |change| {
+        format!("NVRM: Xid (PCI:0000:13:00): 154, GPU recovery action changed from {change}\n")
+    };
+    let asks = action("0x0 (None) to 0x2 (Node Reboot Required)");
     let fatal = "[ERROR] detected NVSwitch fatal error 20034\n";
     let non_fatal = fatal.replace("fatal", "non-fatal");
     plant(&[
@@ -131,6 +135,32 @@ fn faults_of_gpus_are_caught() {
         ("gpu.fabric-manager", "smi.txt", "", "Driver Version : 580.65.06", "fail: does not run"),
         ("gpu.fabric-manager", "var/log/fabricmanager.log", "", fatal, "warn: 20034"),
         ("gpu.xid", "dev/kmsg", "", &xid(79), "fail: Xid 79 on GPU 0000:13:00"),
+        ("gpu.xid", "dev/kmsg", "", &xid(140), "fail: Xid 140"),
+        ("gpu.xid", "dev/kmsg", "", &xid(69), "pass: no hardware Xid"),
+        ("gpu.xid", "dev/kmsg", "", &xid(68), "warn: Xid 68"),
+        ("gpu.xid", "dev/kmsg", "", &xid(63), "warn: Xid 63"),
+        ("gpu.xid", "dev/kmsg", "", &asks, "fail: Xid 154 on GPU 0000:13:00: Node Reboot Required"),
+        (
+            "gpu.xid",
+            "dev/kmsg",
+            "",
+            &(asks.clone() + &action("0x2 (Node Reboot Required) to 0x0 (None)")),
+            "pass: no hardware",
+        ),
+        ("gpu.recovery", "smi.txt", "Action : None", "Action : Reboot", "fail: recovery: Reboot"),
+        ("gpu.recovery", "smi.txt", "Required : No", "Required : Yes", "fail: Reset Required"),
+        ("gpu.ecc", "smi.txt", "Exceeded : No", "Exceeded : Yes", "fail: SRAM error threshold"),
+        ("gpu.driver", "proc/modules", "", "nvidia 1 0\n", "fail: nvidia_uvm is not loaded"),
+        ("gpu.coverage", "smi.txt", "Uncorrectable : 0", "Uncorrectable : N/A", "warn: not judged"),
+        ("gpu.coverage", "dev/kmsg", "", "", "warn: the kernel log is empty"),
+        (
+            "gpu.coverage",
+            "sys/devices/pci0000:f0/0000:f0:01.0/class",
+            "",
+            "0x120000",
+            "warn: neither",
+        ),
+        ("pci.iommu", "sys/kernel/iommu_groups/0/type", "", "DMA-FQ", "warn: translates"),
         ("gpu.xid", "dev/kmsg", "", &xid(109), "warn: Xid 109"),
         ("gpu.xid", "dev/kmsg", "31, pid=7,", "149, LINK Fatal", "fail: Xid 149"),
         ("gpu.xid", "dev/kmsg", "31, pid=7,", "149, LINK Nonfatal", "warn: Xid 149"),
@@ -148,13 +178,13 @@ fn faults_of_configuration_are_caught() {
     let (nccl, enroot) = ("etc/nccl.conf", "etc/enroot/enroot.conf");
     let apparmor = "proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     plant(&[
-        ("nccl.conf", nccl, "INDEX=3", "INDEX = 3", "fail: line 2 sets \"NCCL_IB_GID_INDEX \""),
-        ("nccl.conf", nccl, "=3", "=\"3\"", "fail: the quotes"),
-        ("nccl.conf", nccl, "mlx5_0", "mlx5_0 # rail", "fail: the comment"),
-        ("nccl.conf", nccl, "", "\u{feff}NCCL_DEBUG=WARN\n", "fail: byte order mark"),
-        ("nccl.conf", nccl, "", "export NCCL_DEBUG=WARN\n", "fail: never asks for"),
-        ("nccl.conf", nccl, "", "nccl_debug=WARN\n", "fail: never asks for"),
-        ("nccl.conf", nccl, "mlx5_0", "mlx5_0\r", "warn: CRLF"),
+        ("nccl.conf", nccl, "INDEX=3", "INDEX = 3", "warn: line 2 sets \"NCCL_IB_GID_INDEX \""),
+        ("nccl.conf", nccl, "=3", "=\"3\"", "warn: the quotes"),
+        ("nccl.conf", nccl, "mlx5_", "mlx5_ # rail", "warn: the comment"),
+        ("nccl.conf", nccl, "", "\u{feff}NCCL_DEBUG=WARN\n", "warn: byte order mark"),
+        ("nccl.conf", nccl, "", "export NCCL_DEBUG=WARN\n", "warn: never asks for"),
+        ("nccl.conf", nccl, "", "nccl_debug=WARN\n", "warn: never asks for"),
+        ("nccl.conf", nccl, "mlx5_", "mlx5_\r", "warn: CRLF"),
         (
             "nccl.conf",
             nccl,
@@ -164,13 +194,13 @@ fn faults_of_configuration_are_caught() {
         ),
         ("nccl.conf", nccl, "# site", "# NCCL_ALGO=Ring", "warn: NCCL_ALGO"),
         ("nccl.conf", nccl, "", "NCCL_BUFFSIZE=4M\n", "fail: reads NCCL_BUFFSIZE=4M as 4"),
-        ("nccl.conf", nccl, "", "NCCL_IB_DISABLE=true\n", "fail: true as 0"),
-        ("nccl.conf", nccl, "", "NCCL_IB_TIMEOUT=022\n", "fail: 022 as 18"),
+        ("nccl.conf", nccl, "", "NCCL_IB_DISABLE=true\n", "warn: true as 0"),
+        ("nccl.conf", nccl, "", "NCCL_IB_TIMEOUT=022\n", "warn: 022 as 18"),
         ("nccl.conf", nccl, "", "NCCL_IB_TC=0x68 # RoCE\nNCCL_IB_SL=0\n", "pass: 2 settings"),
         ("nccl.conf", nccl, "HCA", "HAC", "warn: NCCL_IB_HAC, which NCCL ignores"),
         ("nccl.conf", nccl, "NCCL_IB_HCA", "IB_HCA", "warn: IB_HCA, which NCCL ignores"),
-        ("nccl.conf", nccl, "", "N\0C\0", "fail: UTF-16"),
-        ("nccl.conf", nccl, "site\n", "site\r", "fail: CR alone"),
+        ("nccl.conf", nccl, "", "N\0C\0", "warn: UTF-16"),
+        ("nccl.conf", nccl, "site\n", "site\r", "warn: CR alone"),
         ("enroot.config", enroot, ")\n", ")", "warn: no line end"),
         ("enroot.config", enroot, "RUNTIME", "CACHE", "warn: ENROOT_RUNTIME_PATH is unset"),
         (
@@ -205,6 +235,17 @@ fn faults_of_configuration_are_caught() {
         ),
         ("slurm.gres", "etc/slurm/gres.conf", "0-7", "0-8", "fail: /dev/nvidia8"),
         ("slurm.gres", "etc/slurm/gres.conf", "0-7", "0-3", "warn: 4 of 8"),
+        ("slurm.gres", "etc/slurm/gres.conf", "", "AutoDetect=nvml", "fail: gpu_nvml.so"),
+        ("slurm.pmix", "usr/lib64/slurm/mpi_pmix_v5.so", "", "", "warn: needs libpmix.so.2"),
+        ("slurm.pmix", "etc/slurm/more.conf", "", "MpiDefault=pmix_v4", "fail: no such plugin"),
+        ("enroot.hooks", "proc/7/environ", "", "A=b\0PATH=/opt/bin\0", "warn: needs scontrol"),
+        (
+            "enroot.namespaces",
+            "proc/sys/kernel/osrelease",
+            "",
+            "3.10.0-957.el7.x86_64",
+            "fail: unpriv_enable",
+        ),
         ("slurm.cgroup", "etc/slurm/cgroup.conf", "yes", "no", "warn: not theirs"),
         ("slurm.memlock", "etc/slurm/more.conf", "", "", "warn: inherit"),
         ("slurm.memlock", "etc/slurm/more.conf", "=MEMLOCK", " = \"MEMLOCK\"", "pass: slurmd's"),
@@ -295,7 +336,7 @@ fn a_hung_check_fails_at_its_deadline() {
 #[test]
 fn the_table_and_prometheus_text_carry_the_finding() {
     let tree = Tree::empty();
-    tree.write("etc/nccl.conf", "NCCL_DEBUG = WARN\n");
+    tree.write("etc/nccl.conf", "NCCL_NET=\"IB\"\n");
     let print = |format| tree.run(&["check", "--format", format, PATIENT[0], PATIENT[1]]).stdout;
     let table = print("text");
     assert!(

@@ -68,7 +68,7 @@ fn init_writes_a_spec_that_the_node_meets_and_overwrites_nothing() {
     }
     tree.run(&["apply", "--spec", "node.toml"]).ok();
     assert_eq!(tree.read("etc/nccl.conf"), conf);
-    tree.run(&["check", PATIENT[0], PATIENT[1]]).ok();
+    tree.run(&["check", "--gpu-report", "smi.txt", PATIENT[0], PATIENT[1]]).ok();
     tree.run(&["init", "--profile", "h100", "-o", "node.toml"]).refused("exists");
     assert_eq!(tree.read("node.toml"), spec);
 }

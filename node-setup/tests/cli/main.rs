@@ -3,12 +3,15 @@
 #![cfg(test)]
 
 mod active;
+mod amd;
 mod apply;
 mod checks;
 mod describe;
 mod fleet;
 mod histories;
 mod interruptions;
+mod losses;
+mod nccl;
 mod nvml;
 mod site;
 mod spec;

@@ -18,7 +18,7 @@ pub fn healthy() -> Tree {
     };
     tree.write(DPKG, PACKAGES.map(stanza).concat());
     let tools = "curl git ib_write_bw ibstat ip jq lspci mpirun nano numactl nvcc python3 rdma rsync \
-                 screen ssh tmux vim wget nvidia-container-cli slurmd";
+                 screen ssh tmux vim wget nvidia-container-cli scontrol slurmd";
     tools.split(' ').for_each(|tool| tree.program(&format!("usr/bin/{tool}"), ""));
     for hook in ["etc/enroot/hooks.d/98-nvidia.sh", "usr/share/enroot/hooks.d/50-slurm-pmi.sh"] {
         tree.program(hook, "");
@@ -28,7 +28,7 @@ pub fn healthy() -> Tree {
     for (path, content) in [
         (SPEC, "version = 1\n[gpu]\ncount = 8\n[nccl]\ngid_index = 3\n"),
         ("usr/local/cuda/version.json", r#"{"cuda": {"version": "12.9.1"}}"#),
-        ("etc/nccl.conf", "# site\nNCCL_IB_GID_INDEX=3\nNCCL_IB_HCA==mlx5_0\n"),
+        ("etc/nccl.conf", "# site\nNCCL_IB_GID_INDEX=3\nNCCL_IB_HCA=mlx5_\n"),
         ("etc/profile.d/ucx.sh", "export UCX_NET_DEVICES=\"mlx5_0:1,mlx5_2:1\"\n"),
         ("etc/enroot/enroot.conf", "#ENROOT_DATA_PATH /x\nENROOT_RUNTIME_PATH /scratch/$(id -u)\n"),
         ("etc/slurm/slurm.conf", "GresTypes=gpu\nTaskPlugin=task/cgroup\nInclude more.conf\n"),
@@ -40,6 +40,10 @@ pub fn healthy() -> Tree {
         ),
         ("etc/slurm/plugstack.conf", "include /etc/slurm/plugstack.conf.d/*.conf\n"),
         ("etc/slurm/plugstack.conf.d/pyxis.conf", "required /usr/local/lib/slurm/spank_pyxis.so\n"),
+        ("usr/lib64/slurm/mpi_pmix_v5.so", "\0/opt/pmix/lib\0"),
+        ("opt/pmix/lib/libpmix.so.2", ""),
+        ("sys/class/net/eth0/operstate", "up\n"),
+        ("sys/kernel/iommu_groups/0/type", "identity\n"),
         ("etc/nsswitch.conf", "passwd: files cache\n"),
         ("etc/passwd.cache", ""),
         ("etc/passwd.cache.ixname", ""),

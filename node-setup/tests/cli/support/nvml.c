@@ -33,5 +33,8 @@ int nvmlDeviceGetFieldValues(long gpu, int count, struct field *field) {
     field->type = 1;
     field->result = OK;
     field->value = (field->id == 144 && has(gpu, "pending")) || (field->id == 145 && has(gpu, "unmapped"));
+    if (field->id == 230 && has(gpu, "reboot")) field->value = 2;
+    if (field->id == 230 && has(gpu, "old driver")) field->result = INVALID_ARGUMENT;
+    if (field->id == 226) field->value = has(gpu, "old driver");
     return OK;
 }

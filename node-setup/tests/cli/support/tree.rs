@@ -131,6 +131,11 @@ impl Tree {
         write("counters/port_rcv_errors", "14");
         write("../../hca_type", model);
         write("../../fw_ver", "28.41.1000");
+        self.write(
+            &format!("sys/class/infiniband_verbs/uverbs{nic}/ibdev"),
+            format!("mlx5_{nic}\n"),
+        );
+        self.write(&format!("dev/infiniband/uverbs{nic}"), "");
         self.link(
             &format!("sys/class/infiniband/mlx5_{nic}/device"),
             &format!("../../../../{card}"),
@@ -154,6 +159,9 @@ fn gpu_report(gpu: usize) -> String {
     format!(
         "GPU 00000000:{gpu}3:00.0
     Product Name : NVIDIA H100
+    GPU Recovery Action : None
+    GPU Reset Status
+        Reset Required : No
     Clocks Event Reasons
         Idle : Active
         SW Power Cap : Active
@@ -168,6 +176,7 @@ fn gpu_report(gpu: usize) -> String {
             DRAM Uncorrectable : 0
         Aggregate
             DRAM Uncorrectable : 2
+            SRAM Threshold Exceeded : No
     Remapped Rows
         Pending : No
         Remapping Failure Occurred : No
