@@ -56,11 +56,13 @@ pub fn coverage(context @ Context { node, .. }: &Context) -> Verdict {
         let evidence = format!("accelerator {} is neither NVIDIA's nor AMD's", device.address());
         findings.warn(evidence, "check it with its vendor's tools, and skip gpu.coverage");
     }
-    let vital =
-        [(has_nvidia || !node.amd_gpus().is_empty(), ecc as Judge), (has_nvidia, xid::check)];
-    for (_, judge) in vital.into_iter().filter(|(applies, _)| *applies) {
+    let vital = [
+        (has_nvidia || !node.amd_gpus().is_empty(), "memory errors", ecc as Judge),
+        (has_nvidia, "Xids", xid::check),
+    ];
+    for (_, what, judge) in vital.into_iter().filter(|(applies, ..)| *applies) {
         if let Verdict { status: Status::Skip, detail, .. } = judge(context) {
-            findings.warn(format!("the GPUs were not judged: {detail}"), FIX);
+            findings.warn(format!("{what} were not judged: {detail}"), FIX);
         }
     }
     findings.or_pass("every GPU's errors could be read")
