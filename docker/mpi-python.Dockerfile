@@ -56,18 +56,18 @@ RUN curl -fsSL --retry 3 --proto '=https' -o Miniforge3-26.3.2-3-Linux-x86_64.sh
         > Miniforge3-26.3.2-3-Linux-x86_64.sh.sha256 \
     && sha256sum -c Miniforge3-26.3.2-3-Linux-x86_64.sh.sha256
 RUN bash Miniforge3-26.3.2-3-Linux-x86_64.sh -b -p /opt/python \
-    && /opt/python/bin/conda install -y python=3.12 numba numpy pip \
+    && /opt/python/bin/conda install -y python=3.12 pip \
     && /opt/python/bin/conda clean -afy
 
-# GDRCopy 2.5
+# GDRCopy 2.5.1
 FROM toolchain AS gdrcopy
 WORKDIR /opt/image-gen/build/gdrcopy
-RUN curl -fsSL --retry 3 --proto '=https' -o v2.5.tar.gz \
-        https://github.com/NVIDIA/gdrcopy/archive/v2.5.tar.gz \
-    && echo '196400877be7e511edcf2a87b21a605cca99522ff217c97429348fd9153b30d7  v2.5.tar.gz' \
-        > v2.5.tar.gz.sha256 \
-    && sha256sum -c v2.5.tar.gz.sha256 \
-    && tar -xf v2.5.tar.gz --strip-components=1 --no-same-owner
+RUN curl -fsSL --retry 3 --proto '=https' -o v2.5.1.tar.gz \
+        https://github.com/NVIDIA/gdrcopy/archive/v2.5.1.tar.gz \
+    && echo 'c6d5ebb7dabb89d798f27609511735595004da73af28d93ac041bb5290c4cbec  v2.5.1.tar.gz' \
+        > v2.5.1.tar.gz.sha256 \
+    && sha256sum -c v2.5.1.tar.gz.sha256 \
+    && tar -xf v2.5.1.tar.gz --strip-components=1 --no-same-owner
 RUN mkdir -p /opt/gdrcopy/include /opt/gdrcopy/lib \
     && make prefix=/opt/gdrcopy lib lib_install
 
@@ -109,6 +109,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=gdrcopy /opt/gdrcopy /opt/gdrcopy
 ENV CPATH="/opt/gdrcopy/include${CPATH:+:$CPATH}" \
+    CMAKE_PREFIX_PATH="/opt/gdrcopy${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
     LIBRARY_PATH="/opt/gdrcopy/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
     PKG_CONFIG_PATH="/opt/gdrcopy/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
 RUN printf '%s\n' /opt/gdrcopy/lib > /etc/ld.so.conf.d/00-image-gen.conf \
@@ -169,6 +170,7 @@ COPY --from=slurm-pmi2 /opt/slurm-pmi2 /opt/slurm-pmi2
 COPY --from=ucx /opt/ucx /opt/ucx
 ENV PATH="/opt/ucx/bin:$PATH" \
     CPATH="/opt/ucx/include:/opt/slurm-pmi2/include:/opt/gdrcopy/include${CPATH:+:$CPATH}" \
+    CMAKE_PREFIX_PATH="/opt/ucx:/opt/slurm-pmi2:/opt/gdrcopy${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
     LIBRARY_PATH="/opt/ucx/lib:/opt/slurm-pmi2/lib:/opt/gdrcopy/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
     PKG_CONFIG_PATH="/opt/ucx/lib/pkgconfig:/opt/slurm-pmi2/lib/pkgconfig:/opt/gdrcopy/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
 RUN printf '%s\n' \
@@ -233,6 +235,7 @@ COPY --from=ucx /opt/ucx /opt/ucx
 COPY --from=openmpi /opt/openmpi /opt/openmpi
 ENV PATH="/opt/openmpi/bin:/opt/ucx/bin:/opt/python/bin:$PATH" \
     CPATH="/opt/openmpi/include:/opt/ucx/include:/opt/slurm-pmi2/include:/opt/gdrcopy/include${CPATH:+:$CPATH}" \
+    CMAKE_PREFIX_PATH="/opt/openmpi:/opt/ucx:/opt/slurm-pmi2:/opt/gdrcopy${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
     LIBRARY_PATH="/opt/openmpi/lib:/opt/ucx/lib:/opt/slurm-pmi2/lib:/opt/gdrcopy/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
     PKG_CONFIG_PATH="/opt/openmpi/lib/pkgconfig:/opt/ucx/lib/pkgconfig:/opt/slurm-pmi2/lib/pkgconfig:/opt/gdrcopy/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
 RUN printf '%s\n' \
@@ -297,7 +300,22 @@ RUN printf '%s\n' \
         > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig \
     && ln -sf /opt/python/etc/profile.d/conda.sh /etc/profile.d/conda.sh
-RUN python3 -m pip install --no-cache-dir cupy-cuda12x==14.2.0
+RUN requirements="$(mktemp)" \
+    && printf '%s\n' \
+        'cupy-cuda12x==14.2.0 --hash=sha256:0d3205b1ac1093b6019530ba3b7f7080e2283820f452f0c543a3560d58e0b9bf --hash=sha256:5fe2366cc5c61a7ee4a527ce1e8951cb89092d0fb0b5830623cf114d1942c585 --hash=sha256:f82141761f2c81905d49387464ae29438887956d99063381c93a1d5d1b7d32e8 --hash=sha256:efc1da23505e88d9834a3ddd3c00352c34e58e301f512d9dd593cc4bfbbdf7dc --hash=sha256:db802e4b9a85ed84fd3e84790586c06e808ee45e0214cd4e80734c09fcf93073 --hash=sha256:8cbbd48c9cfd6b78d0a833ebbafda3e1b057c38d6acc3c6e54de0735a7364e27' \
+        > "$requirements" \
+    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && rm "$requirements" \
+    && requirements="$(mktemp)" \
+    && printf '%s\n' \
+        'cuda-pathfinder==1.10.2 --hash=sha256:8852df4715c81592b3eda8aa51dc5c1303116507eda5f4e0250305628ae8c8af' \
+        'cupy-cuda12x==14.2.0 --hash=sha256:f82141761f2c81905d49387464ae29438887956d99063381c93a1d5d1b7d32e8' \
+        'llvmlite==0.50.0 --hash=sha256:d501e5103076b9a14be885d2574dc2f6793171aa54a853d1244e011d476f1399' \
+        'numba==0.68.1 --hash=sha256:8b33fee239194b9b6cb9b176f3c2563b94e5882fd846748ad0cf960daeee5406' \
+        'numpy==2.5.5 --hash=sha256:704d819265e5d1064d932968e9ee85fff2103ccc78c05b878c06943ba27b8507' \
+        > "$requirements" \
+    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && rm "$requirements"
 RUN --mount=type=bind,from=mpi4py,source=/opt/image-gen/staged/mpi4py,target=/opt/image-gen/staged/mpi4py \
     python3 -m pip install --no-cache-dir --no-index /opt/image-gen/staged/mpi4py/*.whl
 ENV OMPI_MCA_pml="ucx"

@@ -241,6 +241,7 @@ COPY --from=etcd-cpp /opt/etcd-cpp /opt/etcd-cpp
 COPY --from=ucx /opt/ucx /opt/ucx
 ENV PATH="/opt/ucx/bin:/opt/rocm/bin:$PATH" \
     CPATH="/opt/ucx/include:/opt/etcd-cpp/include:/opt/abseil/include${CPATH:+:$CPATH}" \
+    CMAKE_PREFIX_PATH="/opt/ucx:/opt/etcd-cpp:/opt/abseil${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
     LIBRARY_PATH="/opt/ucx/lib:/opt/etcd-cpp/lib:/opt/abseil/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
     PKG_CONFIG_PATH="/opt/ucx/lib/pkgconfig:/opt/etcd-cpp/lib/pkgconfig:/opt/abseil/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
     PIP_BREAK_SYSTEM_PACKAGES="1"
@@ -252,12 +253,10 @@ RUN printf '%s\n' \
         > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig
 WORKDIR /opt/image-gen/build/nixl
-# Only TLS vouches for this, until `image-gen lock` pins it.
-# image-gen ignore=unpinned-download
 RUN git init -q \
     && git remote add origin https://github.com/ai-dynamo/nixl.git \
-    && git fetch -q --depth 1 origin refs/tags/v1.3.2 \
-    && git checkout -q FETCH_HEAD \
+    && git fetch -q --depth 1 origin de8115ca97d3f8fb63a4988e9b4d4a038b2e0f72 \
+    && git checkout -q de8115ca97d3f8fb63a4988e9b4d4a038b2e0f72 \
     && git submodule update -q --init --recursive
 RUN meson setup _build --buildtype=release --strip --libdir=lib \
         --prefix=/opt/nixl \
@@ -272,7 +271,7 @@ RUN meson setup _build --buildtype=release --strip --libdir=lib \
     && ninja -C _build install \
     && meson setup _bench benchmark/nixlbench --buildtype=release --libdir=lib --prefix=/opt/nixl \
         -Detcd_inc_path=/opt/etcd-cpp/include -Detcd_lib_path=/opt/etcd-cpp/lib \
-        -Dnixl_path=/opt/nixl -Drocm_path=/opt/rocm -Duse_rocm=true -Dwerror=false \
+        -Dnixl_path=/opt/nixl -Dwerror=false -Drocm_path=/opt/rocm -Duse_rocm=true \
     && ninja -C _bench install \
     && python3 -m pip wheel --no-cache-dir --no-deps . -w /opt/image-gen/staged/nixl \
         -Csetup-args=-Dbuild_examples=false -Csetup-args=-Dbuild_tests=false \
@@ -415,12 +414,13 @@ RUN printf '%s\n' \
         /opt/nixl/lib \
         > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig
+RUN python3 -m pip install --no-cache-dir 'numpy<3'
 RUN --mount=type=bind,from=mooncake,source=/opt/image-gen/staged/mooncake,target=/opt/image-gen/staged/mooncake \
     python3 -m pip install --no-cache-dir /opt/image-gen/staged/mooncake/*.whl
 RUN --mount=type=bind,from=mori,source=/opt/image-gen/staged/mori,target=/opt/image-gen/staged/mori \
     python3 -m pip install --no-cache-dir --no-deps --no-index /opt/image-gen/staged/mori/*.whl
 RUN --mount=type=bind,from=nixl,source=/opt/image-gen/staged/nixl,target=/opt/image-gen/staged/nixl \
-    python3 -m pip install --no-cache-dir 'numpy<3' \
+    ln -sf -t /usr/local/bin /opt/nixl/bin/nixlbench \
     && python3 -m pip install --no-cache-dir --no-deps --no-index /opt/image-gen/staged/nixl/*.whl
 RUN --mount=type=bind,from=uccl,source=/opt/image-gen/staged/uccl,target=/opt/image-gen/staged/uccl \
     python3 -m pip install --no-cache-dir /opt/image-gen/staged/uccl/*.whl
@@ -458,7 +458,8 @@ RUN ucx_info -d > transports \
     && ls /opt/ucx/lib/ucx/libuct_ib.so.0
 RUN mpirun --allow-run-as-root --oversubscribe -n 2 true
 RUN python3 -m pip show -q amd-mori
-RUN test -x /opt/nixl/bin/nixlbench
+RUN ldd /opt/nixl/bin/nixlbench > linked \
+    && grep -F libetcd-cpp-api linked
 RUN command -v ibstat \
     && command -v ibv_devinfo
 RUN python3 -m pip show -q uccl

@@ -57,19 +57,25 @@ RUN curl -fsSL --retry 3 --proto '=https' -o key \
 
 # Enroot 4.0.1
 FROM toolchain AS enroot
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        automake \
+        git \
+        libmd-dev \
+        libtool \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/image-gen/build/enroot
-# Only TLS vouches for this, until `image-gen lock` pins it.
-# image-gen ignore=unpinned-download
-RUN curl -fsSL --retry 3 --proto '=https' -o enroot-hardened_4.0.1-1_amd64.deb \
-        https://github.com/NVIDIA/enroot/releases/download/v4.0.1/enroot-hardened_4.0.1-1_amd64.deb \
-    && curl -fsSL --retry 3 --proto '=https' -o enroot-hardened+caps_4.0.1-1_amd64.deb \
-        https://github.com/NVIDIA/enroot/releases/download/v4.0.1/enroot-hardened+caps_4.0.1-1_amd64.deb
-RUN mkdir -p /opt/image-gen/staged/enroot \
-    && mv ./*.deb /opt/image-gen/staged/enroot
+RUN git init -q \
+    && git remote add origin https://github.com/NVIDIA/enroot.git \
+    && git fetch -q --depth 1 origin 9b3a6fdae6275cd6576d0c0935f36a093a1ba58e \
+    && git checkout -q 9b3a6fdae6275cd6576d0c0935f36a093a1ba58e \
+    && git submodule update -q --init --recursive
+RUN CPPFLAGS='' make install \
+        prefix=/usr sysconfdir=/etc DESTDIR=/opt/image-gen/staged/enroot/root
 # buildah 1.28 mounts a cached stage as it was before its last instruction.
 WORKDIR /
 
-# nccl-tests 2.17.6
+# nccl-tests 2.18.3
 FROM toolchain AS nccl-tests
 COPY --from=cuda-repository /etc/apt/keyrings/image-gen-cuda.asc /etc/apt/keyrings/image-gen-cuda.asc
 COPY --from=cuda-repository /etc/apt/sources.list.d/image-gen-cuda.list /etc/apt/sources.list.d/image-gen-cuda.list
@@ -89,17 +95,18 @@ RUN apt-get update \
         openssh-client \
     && rm -rf /var/lib/apt/lists/*
 ENV PATH="/usr/local/cuda/bin:$PATH" \
-    NVIDIA_DRIVER_CAPABILITIES="compute,utility"
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
 RUN printf '%s\n' /usr/local/cuda-13.1/lib64 > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig \
     && ln -sfn /usr/local/cuda-13.1 /usr/local/cuda
 WORKDIR /opt/image-gen/build/nccl-tests
-RUN curl -fsSL --retry 3 --proto '=https' -o v2.17.6.tar.gz \
-        https://github.com/NVIDIA/nccl-tests/archive/refs/tags/v2.17.6.tar.gz \
-    && echo '38974e70342150ede0e3fb8fd24bfe60ccbde90fa20241716ba8bb338e6b61a0  v2.17.6.tar.gz' \
-        > v2.17.6.tar.gz.sha256 \
-    && sha256sum -c v2.17.6.tar.gz.sha256 \
-    && tar -xf v2.17.6.tar.gz --strip-components=1 --no-same-owner
+RUN curl -fsSL --retry 3 --proto '=https' -o v2.18.3.tar.gz \
+        https://github.com/NVIDIA/nccl-tests/archive/refs/tags/v2.18.3.tar.gz \
+    && echo '9762d714518ea7d0f2f3f7133842b7ce7c48c04972acac1471fe9c226ba2071f  v2.18.3.tar.gz' \
+        > v2.18.3.tar.gz.sha256 \
+    && sha256sum -c v2.18.3.tar.gz.sha256 \
+    && tar -xf v2.18.3.tar.gz --strip-components=1 --no-same-owner
 RUN make -j"$(nproc)" CUDA_HOME=/usr/local/cuda NCCL_HOME=/usr \
         MPI=1 MPI_HOME=/usr/lib/x86_64-linux-gnu/openmpi \
         NVCC_GENCODE='-gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100 -gencode=arch=compute_103,code=sm_103 -gencode=arch=compute_103,code=compute_103' \
@@ -114,12 +121,10 @@ RUN apt-get update \
         python3-venv \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/image-gen/build/nsscache
-# Only TLS vouches for this, until `image-gen lock` pins it.
-# image-gen ignore=unpinned-download
 RUN git init -q \
     && git remote add origin https://github.com/coreweave/nsscache.git \
-    && git fetch -q --depth 1 origin refs/tags/v0.7.0 \
-    && git checkout -q FETCH_HEAD \
+    && git fetch -q --depth 1 origin a09a421d332c445f8f4862e2ee2bc6907e73fbbd \
+    && git checkout -q a09a421d332c445f8f4862e2ee2bc6907e73fbbd \
     && git submodule update -q --init --recursive
 RUN /usr/bin/python3 -m venv --system-site-packages /opt/nsscache \
     && /opt/nsscache/bin/python3 -m pip install --no-cache-dir --no-deps .
@@ -146,12 +151,11 @@ COPY --from=cuda-repository /etc/apt/keyrings/image-gen-cuda.asc /etc/apt/keyrin
 COPY --from=cuda-repository /etc/apt/sources.list.d/image-gen-cuda.list /etc/apt/sources.list.d/image-gen-cuda.list
 COPY --from=nvidia-container-toolkit-repository /etc/apt/keyrings/image-gen-nvidia-container-toolkit.asc /etc/apt/keyrings/image-gen-nvidia-container-toolkit.asc
 COPY --from=nvidia-container-toolkit-repository /etc/apt/sources.list.d/image-gen-nvidia-container-toolkit.list /etc/apt/sources.list.d/image-gen-nvidia-container-toolkit.list
-RUN --mount=type=bind,from=enroot,source=/opt/image-gen/staged/enroot,target=/opt/image-gen/staged/enroot \
-    apt-get update \
+RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         --allow-change-held-packages \
         --allow-downgrades \
-        /opt/image-gen/staged/enroot/*.deb \
+        bsdmainutils \
         cuda-cudart-13-1 \
         cuda-cudart-dev-13-1 \
         cuda-driver-dev-13-1 \
@@ -160,6 +164,7 @@ RUN --mount=type=bind,from=enroot,source=/opt/image-gen/staged/enroot,target=/op
         curl \
         file \
         g++ \
+        gawk \
         gcc \
         git \
         ibverbs-providers \
@@ -168,6 +173,7 @@ RUN --mount=type=bind,from=enroot,source=/opt/image-gen/staged/enroot,target=/op
         iproute2 \
         jq \
         libc6-dev \
+        libcap2-bin \
         libgomp1 \
         libibumad-dev \
         libibumad3 \
@@ -189,6 +195,7 @@ RUN --mount=type=bind,from=enroot,source=/opt/image-gen/staged/enroot,target=/op
         openmpi-bin \
         openssh-client \
         parallel \
+        passwd \
         perftest \
         pigz \
         pkg-config \
@@ -212,11 +219,16 @@ COPY --from=nccl-tests /opt/nccl-tests /opt/nccl-tests
 COPY --from=nsscache /opt/nsscache /opt/nsscache
 COPY --from=pyxis /opt/pyxis /opt/pyxis
 ENV PATH="/opt/nccl-tests/bin:/usr/local/cuda/bin:$PATH" \
-    NVIDIA_DRIVER_CAPABILITIES="compute,utility"
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
 RUN printf '%s\n' /usr/local/cuda-13.1/lib64 > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig \
     && ln -sfn /usr/local/cuda-13.1 /usr/local/cuda
-RUN grep -q -e --ldconfig= /etc/enroot/hooks.d/98-nvidia.sh \
+RUN --mount=type=bind,from=enroot,source=/opt/image-gen/staged/enroot,target=/opt/image-gen/staged/enroot \
+    cp -R /opt/image-gen/staged/enroot/root/etc /opt/image-gen/staged/enroot/root/usr / \
+    && setcap cap_sys_admin+pe /usr/bin/enroot-mksquashovlfs \
+    && setcap cap_sys_admin,cap_mknod+pe /usr/bin/enroot-aufs2ovlfs \
+    && grep -q -e --ldconfig= /etc/enroot/hooks.d/98-nvidia.sh \
     && sed -i 's/"--ldconfig=[^"]*"//' /etc/enroot/hooks.d/98-nvidia.sh
 RUN mkdir -p /etc/nsscache \
     && ln -sf -t /etc \
@@ -231,6 +243,7 @@ RUN mkdir -p /etc/nsscache \
         /etc/nsscache/sshkey.cache \
         /etc/nsscache/sshkey.cache.ixname
 RUN apt-mark hold libnccl2
+RUN ln -sf -t /usr/local/bin /opt/nccl-tests/bin/*
 RUN ln -sf /opt/nsscache/bin/nsscache /usr/local/bin/
 RUN mkdir -p /usr/local/lib/slurm /usr/local/share/pyxis \
     && ln -sf /opt/pyxis/lib/slurm/spank_pyxis.so /usr/local/lib/slurm/ \
@@ -238,16 +251,16 @@ RUN mkdir -p /usr/local/lib/slurm /usr/local/share/pyxis \
 
 FROM runtime AS test
 WORKDIR /opt/image-gen/test
-RUN enroot version
 RUN echo 'int main() { return 0; }' > main.cc \
     && g++ main.cc \
     && ./a.out
+RUN enroot version
 RUN ldconfig -p > cache \
     && grep -F libnss_cache.so.2 cache
 RUN ldconfig -p > cache \
     && grep -F libnccl.so.2 cache
 RUN mpirun --allow-run-as-root --oversubscribe -n 2 true
-RUN test -x /opt/nccl-tests/bin/all_reduce_perf
+RUN test -x /usr/local/bin/all_reduce_perf
 RUN nsscache --version
 RUN nvidia-container-cli --version
 RUN command -v ib_write_bw

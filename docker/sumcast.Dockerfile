@@ -22,7 +22,7 @@ RUN apt-get update \
         pkg-config \
     && rm -rf /var/lib/apt/lists/*
 
-# nccl-tests 2.17.6
+# nccl-tests 2.18.3
 FROM toolchain AS nccl-tests
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
@@ -35,12 +35,12 @@ RUN apt-get update \
         openssh-client \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/image-gen/build/nccl-tests
-RUN curl -fsSL --retry 3 --proto '=https' -o v2.17.6.tar.gz \
-        https://github.com/NVIDIA/nccl-tests/archive/refs/tags/v2.17.6.tar.gz \
-    && echo '38974e70342150ede0e3fb8fd24bfe60ccbde90fa20241716ba8bb338e6b61a0  v2.17.6.tar.gz' \
-        > v2.17.6.tar.gz.sha256 \
-    && sha256sum -c v2.17.6.tar.gz.sha256 \
-    && tar -xf v2.17.6.tar.gz --strip-components=1 --no-same-owner
+RUN curl -fsSL --retry 3 --proto '=https' -o v2.18.3.tar.gz \
+        https://github.com/NVIDIA/nccl-tests/archive/refs/tags/v2.18.3.tar.gz \
+    && echo '9762d714518ea7d0f2f3f7133842b7ce7c48c04972acac1471fe9c226ba2071f  v2.18.3.tar.gz' \
+        > v2.18.3.tar.gz.sha256 \
+    && sha256sum -c v2.18.3.tar.gz.sha256 \
+    && tar -xf v2.18.3.tar.gz --strip-components=1 --no-same-owner
 RUN make -j"$(nproc)" CUDA_HOME=/usr/local/cuda NCCL_HOME=/usr \
         MPI=1 MPI_HOME=/usr/lib/x86_64-linux-gnu/openmpi \
         NVCC_GENCODE='-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_100,code=sm_100 -gencode=arch=compute_103,code=sm_103 -gencode=arch=compute_103,code=compute_103' \
@@ -113,6 +113,7 @@ ENV PATH="/opt/sumcast/bin:/opt/nccl-tests/bin:$PATH"
 RUN printf '%s\n' /opt/sumcast/lib > /etc/ld.so.conf.d/00-image-gen.conf \
     && ldconfig
 RUN apt-mark hold libnccl2
+RUN ln -sf -t /usr/local/bin /opt/nccl-tests/bin/*
 
 FROM runtime AS test
 WORKDIR /opt/image-gen/test
@@ -124,7 +125,7 @@ RUN { find /opt/sumcast -type f \( -name '*.so*' -o -path '*/bin/*' \) \
 RUN ldconfig -p > cache \
     && grep -F libnccl.so.2 cache
 RUN mpirun --allow-run-as-root --oversubscribe -n 2 true
-RUN test -x /opt/nccl-tests/bin/all_reduce_perf
+RUN test -x /usr/local/bin/all_reduce_perf
 RUN reduce-server --version \
     && p2p-bench --version \
     && reduce-server demo --workers 2 --size 1MiB --rounds 2

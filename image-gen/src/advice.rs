@@ -4,9 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use sumcast_catalogue::{Distribution, Support, Version, cuda, nccl};
 
-use crate::base;
+use crate::base::{self, Base};
 use crate::diagnostic::Problem;
-use crate::pattern::regex;
+use crate::pattern::{group, regex};
+use crate::secrets;
 
 /// For a variable that every container of the image would start with.
 pub fn variable(name: &str, value: &str) -> Option<Problem> {
@@ -32,13 +33,74 @@ pub fn variable(name: &str, value: &str) -> Option<Problem> {
             "name the index for the build alone: with ARG, or in a recipe's [mirrors]",
         ),
         "SUMCAST_TOKEN" => (
-            "secret-in-image",
+            secrets::RULE,
             "gives the token to everyone who can pull the image",
             "mount a file, and name it in SUMCAST_TOKEN_FILE",
         ),
-        _ => return None,
+        _ => return secrets::value(name, value),
     };
     Some(Problem::warning(rule, format!("{name} {message}"), remedy))
+}
+
+/// For a package of the final image.
+pub fn package(name: &str) -> Option<Problem> {
+    let drivers = regex!(
+        r"^(nvidia-(driver|open|dkms|headless|utils|kernel)(-[\w-]+)?|libnvidia-(compute|gl)-\d+[\w-]*|cuda(-drivers(-\d+)?|(-runtime)?-\d+-\d+)?|kmod-nvidia.*)(=|:|$)"
+    );
+    drivers.is_match(name).then(|| {
+        let message = format!("{name} brings NVIDIA's driver, whose libraries must be the host's");
+        let remedy =
+            "drop it: the container runtime mounts them. For CUDA alone, install cuda-toolkit-X-Y";
+        Problem::warning("driver-in-image", message, remedy)
+    })
+}
+
+/// For folders that the final image's loader searches.
+pub fn library_path(folders: &str) -> Option<Problem> {
+    regex!(r"(?i)cuda[^:]*/stubs/?(:|$)").is_match(folders).then(|| {
+        let message =
+            "a libcuda.so.1 among the stubs hides the host's driver, and CUDA then finds no GPU";
+        Problem::warning("cuda-stubs", message, "name the stubs only in the steps that link")
+    })
+}
+
+/// For a tag of nvidia/cuda that NVIDIA never published, or has deleted.
+pub fn cuda_tag(image: &Base) -> Option<Problem> {
+    const FORM: &str =
+        "give three numbers, a flavour and a system, as in 12.9.1-runtime-ubuntu24.04";
+    /// Of CUDA 11, only the last updates are kept.
+    const KEPT: [&str; 10] = [
+        "11.0.3", "11.1.1", "11.2.2", "11.3.1", "11.4.3", "11.5.2", "11.6.1", "11.6.2", "11.7.1",
+        "11.8.0",
+    ];
+    let names = regex!(r"^(?:docker\.io/|nvcr\.io/)?nvidia/cuda:([^@$]+)$");
+    let tag = group(names, &image.name)?;
+    let number = tag.split('-').next().unwrap_or_default();
+    let missing = |remedy| {
+        Some(Problem::error("no-such-tag", format!("nvidia/cuda has no tag {tag}"), remedy))
+    };
+    let Some(version) = Version::parse(number) else { return missing(FORM) };
+    let is_whole =
+        number.matches('.').count() == 2 && regex!(r"-(base|runtime|devel)-\w").is_match(tag);
+    // NGC may still have the short tags of old releases.
+    let was_published = version.series() < (11, 2) && image.name.starts_with("nvcr.io");
+    if !is_whole && !was_published {
+        missing(FORM)
+    } else if cuda::series().all(|it| it != version.series()) && (11..13).contains(&version.major())
+    {
+        missing("choose a CUDA that was released")
+    } else if version.major() < 12 && !KEPT.contains(&number) {
+        let message = format!(
+            "NVIDIA deletes the images of old releases, and {number} is not among those kept"
+        );
+        Some(Problem::warning(
+            "no-such-tag",
+            message,
+            format!("use CUDA 12, or one of {}", KEPT.join(", ")),
+        ))
+    } else {
+        None
+    }
 }
 
 pub fn end_of_life(distribution: &Distribution) -> Option<Problem> {

@@ -1,6 +1,6 @@
 //! What the name of a base image tells about its contents.
 
-use sumcast_catalogue::{Distribution, Family, Support, Version};
+use sumcast_catalogue::{Distribution, Family, Support, Version, ngc};
 
 use crate::pattern::{group, regex};
 
@@ -15,6 +15,8 @@ pub struct Base {
     pub flavour: Option<String>,
     pub rocm: Option<Version>,
     pub slurm: Option<Version>,
+    /// One of NGC's PyTorch images, which have the whole toolkit, NCCL, HPC-X and Python.
+    pub is_ngc: bool,
 }
 
 impl Base {
@@ -28,10 +30,13 @@ impl Base {
             Some(_) => version(regex!(r"cuda:([\d.]+)-")),
             None => version(regex!(r"cuda-?(\d+\.\d+(?:\.\d+)?).*devel")),
         };
+        let ngc = version(regex!(r"(?:^|/)nvidia/pytorch:(\d\d\.\d\d)-py3$"));
+        let contents = ngc.as_ref().and_then(ngc::pytorch);
         Self {
             name: name.into(),
-            distribution: distribution(text),
-            cuda,
+            distribution: distribution(contents.map_or(text, |(system, _)| system)),
+            cuda: cuda.or(contents.and_then(|(_, cuda)| Version::parse(cuda))),
+            is_ngc: ngc.is_some(),
             flavour: flavour.map(str::to_owned),
             rocm: version(regex!(r"rocm(?:/dev-[^:]+:|-?)(\d\.\d+(?:\.\d+)?)")),
             slurm: version(regex!(r"slurm[a-z-]*[:-]?(\d\d\.\d\d(?:\.\d+)?)")),
@@ -66,7 +71,7 @@ impl Base {
 /// Finds such as `ubuntu24.04`, `debian:12`, `trixie` or `ubi9` in lower-case text.
 pub fn distribution(text: &str) -> Option<Distribution> {
     let numbered = regex!(
-        r"(?:^|[^a-z])(ubuntu|debian|rocky|alma|centos|ubi|rhel)(?:linux)?[:_ -]?(?:stream)?(\d\d\.?(?:04|10)|\d+)"
+        r"(?:^|[^a-z])(ubuntu|debian|rocky|alma|centos|ubi|rhel|amazon|amzn)(?:linux)?[:_ -]?(?:stream)?(\d\d\.?(?:04|10)|\d+)"
     );
     let (id, version) = match numbered.captures(text) {
         Some(found) => (found.get(1)?.as_str(), found.get(2)?.as_str()),
@@ -78,6 +83,7 @@ pub fn distribution(text: &str) -> Option<Distribution> {
             Support::ALL.iter().find(is_named).map(|release| (release.id, release.version))?
         }
     };
+    let id = if id == "amazon" { "amzn" } else { id };
     let family = if ["ubuntu", "debian"].contains(&id) { Family::Debian } else { Family::RedHat };
     let version = match version.split_at_checked(2) {
         Some((year, month @ ("04" | "10"))) => format!("{year}.{month}"),
@@ -109,6 +115,11 @@ mod tests {
             ("site:5000/ml:ubuntu2204", "ubuntu22.04"),
             ("pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime", ""),
             ("rocm/primus:v26.2", ""),
+            ("nvcr.io/nvidia/pytorch:24.10-py3", "ubuntu22.04 cuda 12.6"),
+            ("nvcr.io/nvidia/pytorch:25.10-py3", "ubuntu24.04 cuda 13.0"),
+            ("nvcr.io/nvidia/pytorch:99.01-py3", ""),
+            ("public.ecr.aws/amazonlinux/amazonlinux:2023", "amzn2023"),
+            ("nvidia/cuda:13.0.2-devel-rockylinux10", "rocky10 cuda 13.0.2"),
         ] {
             let base = Base::parse(name);
             let mut found = base.distribution.as_ref().map(label).unwrap_or_default();

@@ -61,7 +61,10 @@ impl Place {
     }
 
     pub fn report(&self, problem: Problem) -> Diagnostic {
-        let excerpt = self.text().trim_start().chars().take(MAX_EXCERPT_CHARS);
+        // Findings end up in logs.
+        let is_secret = problem.rule == crate::secrets::RULE;
+        let excerpt =
+            if is_secret { "" } else { self.text() }.trim_start().chars().take(MAX_EXCERPT_CHARS);
         let excerpt = excerpt.collect::<String>().trim().to_owned();
         let (file, line) = (self.file.name.clone(), self.line);
         Diagnostic { file, line, problem: Box::new(problem), excerpt }

@@ -59,6 +59,7 @@ fn lock_files() {
     let lock = Lock {
         sha256: [("https://example.com/a.tar.gz".into(), "0a".repeat(32))].into(),
         commits: [("https://example.com/a.git#v1".into(), "0b".repeat(20))].into(),
+        ..Lock::default()
     };
     let folder = tempfile::tempdir().unwrap();
     let recipe = folder.path().join("image.toml");

@@ -17,6 +17,9 @@ pub struct Lock {
     pub sha256: BTreeMap<String, String>,
     /// By `URL#TAG`.
     pub commits: BTreeMap<String, String>,
+    /// The lines of a requirements file, by what was resolved.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub wheels: BTreeMap<String, Vec<String>>,
 }
 
 impl Lock {
@@ -32,12 +35,12 @@ impl Lock {
         }
         let mut root = Node::parse(&File::read(&path)?)?;
         recipe::check_format_version(&root)?;
-        let map_of =
-            |kind| Field { each: Some(Box::new(Field::of(kind))), ..Field::of(Kind::Table) };
+        let map_of = |each| Field { each: Some(Box::new(each)), ..Field::of(Kind::Table) };
         let fields = [
             ("format-version".into(), Field { required: true, ..Field::of(Kind::Version) }),
-            ("sha256".into(), map_of(Kind::Sha256)),
-            ("commits".into(), map_of(Kind::Commit)),
+            ("sha256".into(), map_of(Field::of(Kind::Sha256))),
+            ("commits".into(), map_of(Field::of(Kind::Commit))),
+            ("wheels".into(), map_of(Field { list: true, ..Field::of(Kind::HashedRequirement) })),
         ];
         let mut findings = Findings::default();
         Field::table(fields.into()).check("the lock file", &mut root, &mut findings);
@@ -49,11 +52,15 @@ impl Lock {
                 root.entries(name).map(|(key, node)| (key.into(), node.text().to_lowercase())),
             );
         }
+        if let Some(wheels) = root.get("wheels") {
+            let lines = |key| wheels.texts(key).map(str::to_owned).collect();
+            self.wheels.extend(root.entries("wheels").map(|(key, _)| (key.into(), lines(key))));
+        }
         Ok(())
     }
 
     pub fn to_text(&self) -> Result<String> {
         let version = recipe::FORMAT_VERSION;
-        Ok(format!("{HEADER}format-version = {version}\n\n{}", toml::to_string(self)?))
+        Ok(format!("{HEADER}format-version = {version}\n\n{}", toml::to_string_pretty(self)?))
     }
 }

@@ -19,6 +19,7 @@ mod pattern;
 mod plan;
 mod recipe;
 mod render;
+mod secrets;
 mod shell;
 
 use std::process::ExitCode;

@@ -8,9 +8,9 @@ use serde::Serialize;
 use sumcast_catalogue::cuda;
 use sumcast_console::{Format, table};
 
-use super::RecipeArgs;
+use super::{PinArgs, RecipeArgs};
 use crate::diagnostic::Findings;
-use crate::plan::{Plan, Source, Unit, Unpinned};
+use crate::plan::{Plan, Source, Unit};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  image-gen check mpi.toml --locked")]
@@ -18,9 +18,8 @@ pub struct Args {
     #[command(flatten)]
     input: RecipeArgs,
 
-    /// Refuse a download that has no checksum or commit
-    #[arg(long)]
-    locked: bool,
+    #[command(flatten)]
+    pins: PinArgs,
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
@@ -47,7 +46,7 @@ struct Image<'a> {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let (plan, findings) = args.input.plan(Unpinned::new(args.locked))?;
+    let (plan, findings) = args.input.plan(args.pins.unpinned())?;
     args.format.print(&Report { findings: &findings, image: plan.as_ref().map(Image::of) })?;
     Ok(super::exit_code(&findings))
 }

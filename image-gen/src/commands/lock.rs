@@ -75,6 +75,23 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             }
         }
     }
+    if let Some(requirements) = &plan.requirements {
+        match super::resolve::wheels(requirements, plan.mirror("pip")) {
+            Ok(lines) => {
+                let pins = lines.iter().filter_map(|line| line.split_once(" --hash=sha256:"));
+                report.added.extend(pins.map(|(source, sums)| Pin {
+                    source: source.into(),
+                    pin: sums.replace("--hash=sha256:", ""),
+                }));
+                lock.wheels.insert(requirements.key(), lines);
+                super::write_file(&path, lock.to_text()?.as_bytes(), 0o666)?;
+            }
+            Err(error) => {
+                log(&format!("error: pip's packages: {error:#}"));
+                failures += 1;
+            }
+        }
+    }
     ensure!(failures == 0, "{} failed; what the others gave is kept", count(failures, "download"));
     args.format.print(&report)?;
     Ok(ExitCode::SUCCESS)
@@ -155,7 +172,7 @@ fn commit_of(url: &str, tag: &str) -> Result<String> {
     Ok(commit.with_context(|| format!("{url} has no tag {tag}"))?.into())
 }
 
-fn run(command: &mut Command) -> Result<String> {
+pub fn run(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot start {program}; install it"))?;

@@ -7,6 +7,7 @@ pub mod lint;
 pub mod list;
 pub mod lock;
 pub mod render;
+mod resolve;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -28,6 +29,23 @@ pub struct RecipeArgs {
     /// Change a key of the recipe, as in components.ucx.version=1.19.1; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct PinArgs {
+    /// Also refuse pip's packages unless the lock file has their hashes
+    #[arg(long)]
+    locked: bool,
+
+    /// Accept a download that has no checksum or commit, on the word of TLS alone
+    #[arg(long, conflicts_with = "locked")]
+    allow_unpinned: bool,
+}
+
+impl PinArgs {
+    fn unpinned(&self) -> Unpinned {
+        if self.allow_unpinned { Unpinned::Warn } else { Unpinned::new(self.locked) }
+    }
 }
 
 impl RecipeArgs {

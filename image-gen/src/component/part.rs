@@ -42,10 +42,15 @@ pub struct Part {
     pub copy: String,
     /// Lines of `FROM TO`: from the build context into the image.
     pub files: String,
-    /// A wheel's name on PyPI.
+    /// The names of wheels of its version, which pip installs by their hashes on record.
     pub wheel: String,
-    /// Installed in place of the wheel's own dependencies.
-    pub wheel_dependencies: Option<String>,
+    /// Their local version, such as `cu126`. They come from the folder of that name in `index`.
+    pub wheel_variant: String,
+    pub index: String,
+    /// The wheels come without their dependencies.
+    pub no_dependencies: bool,
+    /// Further packages for pip, one on each line.
+    pub requirements: String,
     pub published_for: Option<PublishedFor>,
     /// Its own commands verify `sha256`.
     pub checks_sum: bool,
@@ -65,6 +70,8 @@ pub struct Part {
 
     pub path: String,
     pub libraries: String,
+    /// It has plugins for libraries that the image may lack, so the tests do not look for those.
+    pub optional_libraries: bool,
     pub env: BTreeMap<String, String>,
     /// For builds and tests, which have no GPU driver. A name that ends in PATH keeps its folders.
     pub driverless_env: BTreeMap<String, String>,

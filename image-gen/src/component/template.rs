@@ -8,6 +8,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use sumcast_catalogue::{Arch, Family, Version, cuda, releases};
 
+use crate::plan::hashed;
 use crate::shell;
 
 pub type Variables = BTreeMap<String, Value>;
@@ -97,6 +98,15 @@ fn environment(escape: fn(&str) -> String) -> Environment<'static> {
     });
     environment.add_test("giving", |args: Vec<String>, flag: &str| {
         args.iter().any(|arg| arg.split('=').next() == Some(flag))
+    });
+
+    environment.add_test("naming", |requirements: Vec<String>, names: Vec<String>| {
+        let name = |text: &str| text.split(|c| "[=<>!~ ".contains(c)).next().map(str::to_lowercase);
+        requirements.iter().filter_map(|it| name(it)).any(|it| names.contains(&it))
+    });
+    environment.add_function("hashed_wheel", |name: &str, version: &str, given: Vec<String>| {
+        let recorded = releases::wheel_sums(name, version, Arch::X86_64);
+        hashed(&format!("{name}=={version}"), given.iter().map(String::as_str).chain(recorded))
     });
 
     environment.add_test("known_cuda", |it: &Value| {

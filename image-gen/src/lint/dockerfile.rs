@@ -1,4 +1,6 @@
 //! Reads a Dockerfile into stages and instructions, following ARG and ENV.
+//!
+//! The crate parse-dockerfile would not do: version 0.1.9 refuses `RUN cat <<EOF`.
 
 use std::rc::Rc;
 
@@ -46,6 +48,27 @@ impl Instruction {
         self.commands.iter().flat_map(|command| &command.words)
     }
 
+    /// Those that run whatever a condition says.
+    pub fn certain_commands(&self) -> impl Iterator<Item = &Command> {
+        let (mut depth, mut is_guarded) = (0_usize, false);
+        self.commands.iter().filter(move |command| {
+            let is_leader = |word: &&Word| ["do", "else", "then", "{"].contains(&&*word.text);
+            match command.words.iter().find(|word| !is_leader(word)).map(|word| &*word.text) {
+                Some("if" | "case") => depth += 1,
+                Some("fi" | "esac") => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            let is_certain = depth == 0 && !is_guarded;
+            is_guarded =
+                ["[", "[[", "test"].contains(&command.program()) && command.separator != ";";
+            is_certain
+        })
+    }
+
+    pub fn written(&self) -> String {
+        self.text.iter().map(|it| it.0).collect()
+    }
+
     /// The names and values of ENV or ARG.
     pub fn pairs(&self) -> Vec<(&str, Option<String>, usize)> {
         let words: Vec<_> = self.words().collect();
@@ -70,9 +93,12 @@ pub struct Stage {
     /// The image that it or its first ancestor starts from.
     pub base: Base,
     pub parent: Option<usize>,
+    /// The stages that FROM may name: several if it has a variable that only the builder knows.
+    pub possible_parents: Vec<usize>,
     /// FROM comes first.
     pub instructions: Vec<Instruction>,
-    env: Variables,
+    /// Its ENV and ARG values, which the stages that start from it inherit.
+    variables: Variables,
 }
 
 impl Stage {
@@ -108,7 +134,7 @@ impl Dockerfile {
             instruction.commands = commands(&instruction, known);
             if keyword == "FROM" {
                 let stage = parsed.start_stage(&instruction);
-                variables.clone_from(&stage.env);
+                variables.clone_from(&stage.variables);
                 parsed.stages.push(stage);
             }
             for (name, value, _) in instruction.pairs().into_iter().filter(|_| keyword == "ARG") {
@@ -121,8 +147,10 @@ impl Dockerfile {
                     for (name, value, _) in
                         instruction.pairs().into_iter().filter(|_| keyword == "ENV")
                     {
-                        variables.extend(value.clone().map(|value| (name.to_owned(), value)));
-                        stage.env.extend(value.map(|value| (name.to_owned(), value)));
+                        variables.extend(value.map(|value| (name.to_owned(), value)));
+                    }
+                    if ["ARG", "ENV"].contains(&&*keyword) {
+                        stage.variables.clone_from(&variables);
                     }
                     stage.instructions.push(instruction);
                 }
@@ -158,15 +186,31 @@ impl Dockerfile {
         let mut words =
             from.words().map(|word| word.text.as_str()).filter(|it| !it.starts_with("--"));
         let (image, name) = (words.next().unwrap_or_default(), words.nth(1).unwrap_or_default());
-        let parent = self.stages.iter().rposition(|stage| stage.name.eq_ignore_ascii_case(image));
+        let possible_parents = self.stages_named(image);
+        let parent = possible_parents.last().copied();
         let inherited = parent.map(|index| &self.stages[index]);
         Stage {
             name: name.into(),
             base: inherited.map_or_else(|| Base::parse(image), |it| it.base.clone()),
-            env: inherited.map(|it| it.env.clone()).unwrap_or_default(),
+            variables: inherited.map(|it| it.variables.clone()).unwrap_or_default(),
             parent,
+            possible_parents,
             instructions: Vec::new(),
         }
+    }
+
+    /// A variable with no value, as in `final-${TARGETARCH}`, may stand for anything.
+    pub fn stages_named(&self, pattern: &str) -> Vec<usize> {
+        let pattern = pattern.to_lowercase();
+        let ends = pattern.split_once("${").zip(pattern.rsplit_once('}'));
+        let ends = ends.map(|((start, _), (_, end))| (start, end)).filter(|it| *it != ("", ""));
+        let fits = |name: String| match ends {
+            Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+            None => name == pattern,
+        };
+        (0..self.stages.len())
+            .filter(|&index| fits(self.stages[index].name.to_lowercase()))
+            .collect()
     }
 
     /// A stage's ancestors, oldest first, and itself.
@@ -185,10 +229,7 @@ impl Dockerfile {
 
     /// The stage that a word such as `--from=NAME` or `--mount=from=NAME` refers to.
     pub fn source_of(&self, word: &Word) -> Option<usize> {
-        let flags = word.text.strip_prefix("--")?;
-        let name = flags
-            .split(',')
-            .find_map(|it| it.trim_start_matches("mount=").strip_prefix("from="))?;
+        let name = word.source()?;
         let named = self.stages.iter().position(|stage| stage.name.eq_ignore_ascii_case(name));
         named.or(name.parse().ok().filter(|&index| index < self.stages.len()))
     }
@@ -199,7 +240,7 @@ impl Dockerfile {
 }
 
 fn commands(instruction: &Instruction, variables: &Variables) -> Vec<Command> {
-    let text: String = instruction.text.iter().map(|it| it.0).collect();
+    let text = instruction.written();
     // The exec form reads as a shell command once its brackets and commas are gone.
     let Ok(words) = serde_json::from_str::<Vec<String>>(&text) else {
         return words::split(&instruction.text, variables, instruction.keyword == "RUN");
@@ -260,7 +301,7 @@ fn read_heredocs<'a>(
     instruction: &mut Instruction,
     lines: &mut impl Iterator<Item = (&'a str, usize)>,
 ) {
-    let text: String = instruction.text.iter().map(|it| it.0).collect();
+    let text = instruction.written();
     // The first three choices pass over quoted text and arithmetic.
     let marks =
         regex!(r#"'[^']*'|"(?:\\.|[^"\\])*"|\(\([^)]*|(?:^|\s)\d*<<-? *["']?([A-Za-z_]\w*)["']?"#);

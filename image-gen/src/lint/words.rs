@@ -17,6 +17,14 @@ pub struct Word {
     pub line: usize,
 }
 
+impl Word {
+    /// The NAME of `--from=NAME` or `--mount=from=NAME`.
+    pub fn source(&self) -> Option<&str> {
+        let mut flags = self.text.strip_prefix("--")?.split(',');
+        flags.find_map(|it| it.trim_start_matches("mount=").strip_prefix("from="))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Command {
     pub words: Vec<Word>,

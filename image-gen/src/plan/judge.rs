@@ -6,7 +6,7 @@ use super::platform::Platform;
 use super::select::Selected;
 use crate::diagnostic::{Findings, Problem};
 use crate::recipe::Node;
-use crate::{advice, lint};
+use crate::{advice, lint, secrets};
 
 pub fn recipe(recipe: &Node, platform: &Platform, findings: &mut Findings) {
     for (name, node) in recipe.entries("env") {
@@ -16,9 +16,27 @@ pub fn recipe(recipe: &Node, platform: &Platform, findings: &mut Findings) {
                 let message = format!("this would replace {name}, since values are plain text");
                 Some(Problem::error("bad-value", message, format!("list the folders in `{key}`")))
             }
+            "LD_LIBRARY_PATH" => advice::library_path(node.text()),
             _ => lint::assignment(name, node.text()).or(advice::variable(name, node.text())),
         };
         findings.extend(problem.map(|problem| node.place.report(problem)));
+    }
+    for (name, node) in recipe.entries("labels") {
+        findings.extend(secrets::value(name, node.text()).map(|it| node.place.report(it)));
+    }
+    for (to, node) in recipe.entries("files") {
+        findings.extend(
+            secrets::file(node.text()).or(secrets::file(to)).map(|it| node.place.report(it)),
+        );
+    }
+    for node in [recipe.items("entrypoint"), recipe.items("cmd")].concat() {
+        findings.extend(secrets::text(node.text()).map(|it| node.place.report(it)));
+    }
+    for node in recipe.items("packages") {
+        findings.extend(advice::package(node.text()).map(|it| node.place.report(it)));
+    }
+    for node in recipe.items("library-path") {
+        findings.extend(advice::library_path(node.text()).map(|it| node.place.report(it)));
     }
     let program = if recipe.items("entrypoint").is_empty() { "cmd" } else { "entrypoint" };
     if let [node] = recipe.items(program)
@@ -59,11 +77,6 @@ pub fn component(
         findings.extend(advice::portability(node.text()).map(|problem| node.place.report(problem)));
     }
     steps(settings.items("steps"), platform, false, findings);
-    for node in settings.items("pip").iter().filter(|node| !node.text().contains("==")) {
-        let message = format!("`{}` names a different release from month to month", node.text());
-        let problem = Problem::warning("unpinned-package", message, "write NAME==VERSION");
-        findings.add(node.place.report(problem));
-    }
     if let (Some(toolkit), "gcc") = (toolkit, selected.name.as_str()) {
         let major = selected.version.as_deref().and_then(Version::of_package).map(|it| it.major());
         let problem = major.and_then(|major| advice::compiler(major, toolkit));

@@ -1,6 +1,7 @@
 //! Works out what an image holds, whatever format it will be written in.
 
 mod judge;
+mod pip;
 mod platform;
 mod repository;
 mod select;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use sumcast_catalogue::Version;
 
+pub use self::pip::{Requirements, hashed};
 pub use self::platform::Platform;
 pub use self::repository::Repository;
 use self::select::Selected;
@@ -42,6 +44,8 @@ pub struct Plan {
     /// Dependencies come first.
     pub units: Vec<Unit>,
     pub repositories: BTreeMap<String, Repository>,
+    /// What pip must resolve, if a lock file can pin that.
+    pub requirements: Option<Requirements>,
 }
 
 impl Plan {
@@ -106,6 +110,22 @@ impl Plan {
             }
         }
 
+        let requirements = match find("python").filter(|_| !findings.has_errors()) {
+            Some(python) => {
+                let selection = selection.iter().filter(|it| shipped.contains(&it.name));
+                let mut pip = pip::Install::new(selection, python, &platform)?;
+                findings.extend(
+                    pip.pin(&lock, unpinned)
+                        .map(|it| python.request.settings.place_of("pip").report(it)),
+                );
+                for unit in units.iter_mut().filter(|unit| unit.name == python.name) {
+                    unit.usage.install.extend(pip.commands());
+                }
+                pip.lockable()
+            }
+            None => None,
+        };
+
         let needs_nvcc =
             units.iter().any(|unit| unit.build.dependencies.iter().any(|it| it == "cuda"));
         let keeps_nvcc = find("cuda").is_some_and(|it| it.request.settings.is_set("develop"));
@@ -117,6 +137,7 @@ impl Plan {
             cuda,
             units,
             repositories,
+            requirements,
         })
     }
 
@@ -185,11 +206,13 @@ pub enum Unpinned {
     /// Unless not even TLS vouches for it.
     Warn,
     Refuse,
+    /// Refuses pip's packages with no hash too.
+    Locked,
 }
 
 impl Unpinned {
     pub fn new(locked: bool) -> Self {
-        if locked { Self::Refuse } else { Self::Warn }
+        if locked { Self::Locked } else { Self::Refuse }
     }
 
     fn judge(self, source: &Source) -> Option<Problem> {

@@ -74,6 +74,7 @@ impl Platform {
             ("base_rocm", text(&self.base.rocm)),
             ("base_slurm", text(&self.base.slurm)),
             ("nvidia_base", Value::from(self.base.flavour.is_some())),
+            ("ngc", Value::from(self.base.is_ngc)),
             ("bare_cuda", Value::from(last.flavour.as_deref() == Some("base"))),
             ("linting", Value::from(false)),
             ("sm_archs", gpus("sm_")),
@@ -140,7 +141,8 @@ impl Platform {
 }
 
 fn distribution(recipe: &Node, base: &Base) -> Result<(Distribution, &'static Support)> {
-    const KNOWN: &str = "debian11 to 13, ubuntu18.04 to 26.04, rocky8 to 10, ubi8 to 10 or centos7";
+    const KNOWN: &str =
+        "debian11 to 13, ubuntu18.04 to 26.04, rocky8 to 10, ubi8 to 10, amzn2023 or centos7";
     let stated = recipe.text_of("distribution");
     let place = recipe.place_of(if stated.is_some() { "distribution" } else { "base" });
     let found = match stated {
@@ -175,7 +177,7 @@ fn judge_image(image: &Base) -> Option<Problem> {
     } else if is_red_hat && ["-minimal", "-micro"].iter().any(|it| image.name.contains(it)) {
         Some(Problem::error("distribution", "this base has no dnf", "use the standard image"))
     } else {
-        None
+        advice::cuda_tag(image)
     }
 }
 

@@ -244,8 +244,13 @@ impl<'a> Round<'a> {
             if let Some(found) = provider(self.requests, name) {
                 present.push(found.into());
             } else {
-                let default =
-                    ROLES.iter().find(|(role, _)| *role == name).map_or(name, |role| role.1);
+                let default = match ROLES.iter().find(|(role, _)| *role == name) {
+                    // The base has it already.
+                    Some(("mpi", _)) if self.globals.get("ngc").is_some_and(Value::is_true) => {
+                        "hpcx"
+                    }
+                    role => role.map_or(name, |role| role.1),
+                };
                 self.missing.entry(default.into()).or_insert_with(|| place.clone());
             }
         }

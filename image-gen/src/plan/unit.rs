@@ -9,9 +9,7 @@ use sumcast_catalogue::Family;
 use super::select::Selected;
 use super::source::Source;
 use crate::component::{Packages, Part};
-use crate::shell::{self, quote};
-
-const PIP: &str = "python3 -m pip install --no-cache-dir";
+use crate::shell::quote;
 
 #[derive(Default, Serialize)]
 pub struct Unit {
@@ -51,6 +49,7 @@ pub struct Usage {
     pub keeps_tools: bool,
     pub is_tool: bool,
     pub is_verbs_stack: bool,
+    pub has_optional_libraries: bool,
     pub repositories: Vec<String>,
     pub early_packages: Vec<String>,
     pub develop_packages: Vec<String>,
@@ -141,6 +140,7 @@ impl Filler<'_> {
             keeps_tools: request.settings.is_set("develop"),
             is_tool: request.definition.tool,
             is_verbs_stack: request.definition.role.as_deref() == Some("verbs"),
+            has_optional_libraries: self.selected.parts().any(|part| part.optional_libraries),
             repositories: self.words(|part| &part.repository)?,
             early_packages: self.packages(|part| &part.early_packages)?,
             develop_packages: self.packages(|part| &part.develop_packages)?,
@@ -148,8 +148,7 @@ impl Filler<'_> {
             package_flags: self.words(|part| &part.package_flags)?,
             files: self.pairs(|part| &part.files)?,
             setup: self.commands(|part| &part.setup)?,
-            install: [self.each(|part| self.wheel(part))?, self.commands(|part| &part.install)?]
-                .concat(),
+            install: self.commands(|part| &part.install)?,
             tests: self.commands(|part| &part.test)?,
             path: self.words(|part| &part.path)?,
             libraries: self.words(|part| &part.libraries)?,
@@ -157,36 +156,6 @@ impl Filler<'_> {
             driverless_env: self.variables(|part| &part.driverless_env)?,
             run_flags,
         })
-    }
-
-    fn wheel(&self, part: &Part) -> Result<Vec<String>> {
-        let Selected { request, scope, version, .. } = self.selected;
-        if part.wheel.is_empty() {
-            return Ok(Vec::new());
-        }
-        let wheel =
-            format!("{}=={}", scope.text(&part.wheel)?, version.as_deref().unwrap_or_default());
-        let sums = request.settings.texts("sha256");
-        let hashes: String =
-            sums.map(|sum| format!(" --hash=sha256:{}", sum.to_lowercase())).collect();
-        let mut commands = Vec::new();
-        if !hashes.is_empty() {
-            commands.extend([
-                r#"requirement="$(mktemp)""#.into(),
-                format!("echo {}\n> \"$requirement\"", quote(&format!("{wheel}{hashes}"))),
-                format!(r#"{PIP} --no-deps --require-hashes -r "$requirement""#),
-                r#"rm "$requirement""#.into(),
-            ]);
-        }
-        match &part.wheel_dependencies {
-            Some(others) => {
-                let wheels = [wheel].into_iter().chain(scope.words(others)?);
-                commands
-                    .push(shell::command(&format!("{PIP} --no-deps"), wheels.map(|it| quote(&it))));
-            }
-            None => commands.push(shell::command(PIP, [quote(&wheel)])),
-        }
-        Ok(commands)
     }
 
     fn each(&self, fill: impl Fn(&Part) -> Result<Vec<String>>) -> Result<Vec<String>> {

@@ -33,7 +33,7 @@ pub fn check(
 }
 
 /// Unknown for the base's own Python, and for conda's unless the recipe names it.
-fn release(python: &Selected, platform: &Platform) -> Result<Option<Version>> {
+pub fn release(python: &Selected, platform: &Platform) -> Result<Option<Version>> {
     if python.scope.holds("from == 'distribution'")? {
         return Ok(Version::parse(platform.support.python));
     }

@@ -25,6 +25,7 @@ pub enum Kind {
     Image,
     Package,
     Requirement,
+    HashedRequirement,
     ContextPath,
     ImagePath,
     Mirror,
@@ -65,6 +66,10 @@ impl Kind {
             Self::Requirement => (
                 r"^[A-Za-z0-9][A-Za-z0-9._\[\],+*=<>!~ -]*$",
                 "a package and its version, such as \"numpy==2.3.5\"",
+            ),
+            Self::HashedRequirement => (
+                "^[A-Za-z0-9][A-Za-z0-9._-]*==[A-Za-z0-9.+!]+( --hash=sha256:[0-9a-f]{64})+$",
+                "NAME==VERSION --hash=sha256:SUM",
             ),
             Self::ContextPath => (
                 concat!(r"^(\.|(\./)?", path!(), "/?)$"),

@@ -5,6 +5,7 @@ use sumcast_catalogue::Support;
 
 use super::stages::{self, COMPILER, Contents};
 use super::{Step, Value, continued, packages, site};
+use crate::advice;
 use crate::base::Base;
 use crate::plan::{self, Plan, SCRATCH};
 
@@ -137,6 +138,9 @@ impl Dockerfile<'_> {
             [&self.plan.build_image, &self.plan.runtime_image].iter().any(|it| *it == from);
         if is_base && self.plan.platform.support.end_of_life < Support::AS_OF {
             self.comment("", "image-gen ignore=end-of-life");
+        }
+        if is_base && advice::cuda_tag(&Base::parse(from)).is_some() {
+            self.comment("", "image-gen ignore=no-such-tag");
         }
         self.instruction("FROM", &format!("{from} AS {stage}"));
         self.stage = stage.into();

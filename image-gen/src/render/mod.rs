@@ -11,6 +11,9 @@ mod stages;
 
 use crate::plan::Plan;
 
+/// Begins the first or second line of all that is rendered.
+pub const NOTICE: &str = "# Written by image-gen from";
+
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
     /// A Dockerfile, for docker, podman and buildah
@@ -27,8 +30,7 @@ pub enum Format {
 pub fn render(plan: &Plan, recipe: &str, format: Format) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "._-+ ".contains(c);
     let recipe = recipe.replace(|c| !is_plain(c), "?");
-    let notice =
-        format!("# Written by image-gen from {recipe}. Change the recipe, not this file.\n");
+    let notice = format!("{NOTICE} {recipe}. Change the recipe, not this file.\n");
     match format {
         Format::Docker => docker::write(plan, &notice),
         Format::Apptainer => apptainer::write(plan, &notice),

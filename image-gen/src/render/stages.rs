@@ -135,21 +135,22 @@ impl<'a> Contents<'a> {
     pub fn env(&self, plan: &Plan) -> Vec<(String, Value)> {
         let own = plan.recipe.texts("path").filter(|_| !self.is_for_building).map(str::to_owned);
         let mut path: Vec<_> = own.collect();
-        let (mut headers, mut libraries) = (Vec::new(), Vec::new());
+        let (mut prefixes, mut libraries) = (Vec::new(), Vec::new());
         // Dependents come first, so that they win.
         for unit in self.whole().collect::<Vec<_>>().into_iter().rev() {
             path.extend(unit.usage.path.clone());
             if let Some(prefix) = unit.build.prefix.as_ref().filter(|_| self.has_tools(unit))
                 && !unit.usage.libraries.is_empty()
             {
-                headers.push(format!("{prefix}/include"));
+                prefixes.push(prefix.clone());
                 libraries.extend(unit.usage.libraries.clone());
             }
         }
         let modules = libraries.iter().map(|folder| format!("{folder}/pkgconfig")).collect();
         let lists = [
             ("PATH", path),
-            ("CPATH", headers),
+            ("CPATH", prefixes.iter().map(|prefix| format!("{prefix}/include")).collect()),
+            ("CMAKE_PREFIX_PATH", prefixes),
             ("LIBRARY_PATH", libraries),
             ("PKG_CONFIG_PATH", modules),
         ];
@@ -228,6 +229,7 @@ pub fn tests(plan: &Plan) -> Vec<Step> {
     let contents = Contents::of_image(plan);
     let mut steps = Vec::from_iter(contents.driverless_env());
     let built = contents.whole().filter(|unit| !unit.usage.libraries.is_empty());
+    let built = built.filter(|unit| !unit.usage.has_optional_libraries);
     let prefixes: Vec<_> = built.filter_map(|unit| unit.build.prefix.as_deref()).collect();
     if !prefixes.is_empty() {
         steps.push(Step::Comment(

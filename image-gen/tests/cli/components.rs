@@ -24,7 +24,9 @@ fn every_component_in_every_way_and_version() {
         "base = 'nvidia/cuda:13.1.2-runtime-rockylinux9'\narch = 'arm64'",
         "base = 'nvidia/cuda:11.8.0-devel-ubi8'",
         "base = 'nvidia/cuda:11.2.2-devel-centos7'",
-        "base = 'nvidia/cuda:11.0-devel-ubuntu18.04'",
+        "base = 'nvidia/cuda:11.0.3-devel-ubuntu18.04'",
+        "base = 'nvcr.io/nvidia/pytorch:25.10-py3'",
+        "base = 'amazonlinux:2023'",
     ];
     let folder = Folder::new();
     for component in listed() {
@@ -43,11 +45,17 @@ fn every_component_in_every_way_and_version() {
                 // NVIDIA packages each NCCL for a few CUDAs only.
                 let setting = if name == "nccl" && !tries_all {
                     format!("{{ version = {setting}, from = 'source' }}")
+                } else if name == "nvhpc" {
+                    let version = if tries_all { "'26.3'" } else { &setting };
+                    format!("{{ version = {version}, eula = true }}")
                 } else {
                     setting.clone()
                 };
                 folder.write("image.toml", format!("{base}\ncomponents.{name} = {setting}"));
-                folder.findings(&["check", "image.toml"]).iter().all(|it| !it.contains(" error "))
+                folder
+                    .findings(&["check", "image.toml", "--allow-unpinned"])
+                    .iter()
+                    .all(|it| !it.contains(" error "))
             };
             let count = bases
                 .into_iter()
@@ -63,7 +71,7 @@ fn every_component_in_every_way_and_version() {
 fn only_what_the_longer_suite_builds_is_called_built() {
     let mut covered = BTreeSet::new();
     for recipe in recipes_in("image-gen/tests/builds") {
-        let report = json(&["check", &recipe]);
+        let report = json(&["check", &recipe, "--allow-unpinned"]);
         for unit in report["image"]["components"].as_array().unwrap() {
             covered.insert(format!("{} {}", unit["name"], unit["from"]));
         }

@@ -57,10 +57,24 @@ fn how_it_was_saved_does_not_matter() {
 }
 
 #[test]
-fn the_output_cannot_replace_the_recipe() {
-    let folder = Folder::with(EXAMPLE);
-    assert_eq!(folder.run(&["render", "image.toml", "-o", "./image.toml"]).code, Some(1));
-    assert_eq!(folder.read("image.toml"), EXAMPLE);
+fn the_output_replaces_only_what_image_gen_wrote() {
+    let folder = Folder::with("extends = 'base.toml'");
+    folder.write("base.toml", EXAMPLE);
+    folder.write("Dockerfile", "FROM debian:13\n");
+    for name in ["./image.toml", "base.toml", "Dockerfile"] {
+        let before = folder.read(name);
+        assert_eq!(folder.run(&["render", "image.toml", "-o", name]).code, Some(1));
+        assert_eq!(folder.read(name), before);
+    }
+    folder.ok(&["render", "image.toml", "-o", "Dockerfile", "--force"]);
+    folder.ok(&["render", "image.toml", "-o", "Dockerfile"]);
+}
+
+#[test]
+fn the_shipped_recipes_need_no_unverified_download() {
+    for recipe in recipes_in("docker") {
+        Folder::new().ok(&["check", &recipe]);
+    }
 }
 
 #[test]
@@ -70,7 +84,7 @@ fn every_recipe_here_renders_and_lint_has_nothing_to_say() {
         ["docker", "image-gen/tests/recipes", "image-gen/tests/builds"].map(recipes_in).concat()
     {
         for format in ["apptainer", "bash", "docker"] {
-            folder.ok(&["render", &recipe, "--format", format, "-o", "out"]);
+            folder.ok(&["render", &recipe, "--allow-unpinned", "--format", format, "-o", "out"]);
         }
         assert_eq!(folder.ok(&["lint", "out"]), "", "{recipe}");
     }

@@ -293,3 +293,40 @@ fn a_refused_recipe_leaves_the_old_output() {
     assert!(outcome.stderr.starts_with("image.toml:2: error[cuda-arch]"), "{}", outcome.stderr);
     assert!(outcome.stderr.contains("| gpu-archs = ['sm_70']"), "{}", outcome.stderr);
 }
+
+#[test]
+fn what_would_not_build_or_run_on_a_gpu() {
+    const TORCH: &str = "[components]\npython.pip = 'torch==2.9.0'\nnccl.from = 'source'";
+    assert_finds(&[
+        (CUDA_13, "components.ucx = '1.18.1'", "2 error cuda-mismatch", "UCX 1.19"),
+        (CUDA_13, "components.perftest = '25.01.0-0.80'", "2 error cuda-mismatch", "cuCtxCreate"),
+        (CUDA_13, "components.nccl-tests = '2.16.3'", "2 error cuda-mismatch", "C++17"),
+        ("base = 'nvidia/cuda:12.4-devel-ubuntu22.04'", "", "1 error no-such-tag", "three numbers"),
+        (CUDA_13, TORCH, "4 warning torch-own-nccl", "preload"),
+        (
+            CUDA_13,
+            "components = { pytorch = {}, nccl.from = 'source' }",
+            "2 warning torch-own-nccl",
+            "preload",
+        ),
+        (CUDA_13, "packages = 'cuda-drivers'", "2 warning driver-in-image", "runtime mounts"),
+        (CUDA_13, "library-path = '/usr/local/cuda/lib64/stubs'", "2 warning cuda-stubs", "stubs"),
+        (CUDA_13, "components.kokkos = {}", "2 error gpu-arch", "exactly one GPU"),
+        (CUDA_13, "components = { efa = {}, doca-ofed = {} }", "2 error verbs-stacks", "EFA"),
+        (CUDA_13, "components.enroot = {}", "2 error unpinned-download", "image-gen lock"),
+        (DEBIAN, "components.pytorch = {}", "2 error unpinned-download", "torch==2.14.0+cpu"),
+    ]);
+}
+
+#[test]
+fn secrets_are_found_and_not_repeated() {
+    const SECRET: &str = "2 warning secret-in-image";
+    assert_finds(&[
+        (DEBIAN, "env.HF_TOKEN = 'made-up'", SECRET, "HF_TOKEN"),
+        (DEBIAN, "labels.source = 'https://a:made-up@example.invalid'", SECRET, "password"),
+        (DEBIAN, "files.'/etc/munge/munge.key' = 'key'", SECRET, "munge.key"),
+        (DEBIAN, "run = 'ssh-keygen -A'", SECRET, "private key"),
+    ]);
+    let folder = Folder::with(&format!("{DEBIAN}env.HF_TOKEN = 'made-up'"));
+    assert!(!folder.ok(&["check", "image.toml"]).contains("made-up"));
+}

@@ -167,3 +167,52 @@ fn apptainer_takes_the_products_from_its_build_stage() {
     assert_lacks(last, &["./configure"]);
     assert_has(&text, &["apptainer run --nv"]);
 }
+
+#[test]
+fn an_image_works_under_enroot_and_srun() {
+    let text = render("base = 'ubuntu:24.04'\ncomponents = { cuda = '12.9', nccl-tests = {} }");
+    let pieces =
+        ["NVIDIA_VISIBLE_DEVICES=\"all\"", "ln -sf -t /usr/local/bin /opt/nccl-tests/bin/*"];
+    assert_has(stage(&text, "runtime"), &pieces);
+}
+
+#[test]
+fn nixl_from_source_finds_etcd_and_takes_either_kind_of_gpu() {
+    let text = render(&format!("{CUDA_13}components.nixl.from = 'source'"));
+    let mut lines = stage(&text, "nixl").lines();
+    assert_has(lines.find(|it| it.contains("CMAKE_PREFIX_PATH=")).unwrap(), &["/opt/etcd-cpp"]);
+    assert_lacks(&text, &["rocm_path"]);
+    assert_has(&render("base = 'rocm/dev-ubuntu-24.04:7.2'\ncomponents.nixl = {}"), &["use_rocm"]);
+}
+
+#[test]
+fn vllm_gets_a_compiler_and_rdma_and_each_wheel_its_hash() {
+    let text = render(&format!("{CUDA_13}components = {{ python.pip = 'vllm', nixl = {{}} }}"));
+    let pieces = ["python3-dev", " gcc ", "ibverbs-providers", "'nixl-cu13==1.5.1 --hash=sha256:"];
+    assert_has(stage(&text, "runtime"), &pieces);
+    assert_has(&text, &["--device /dev/infiniband", "--ipc host"]);
+}
+
+#[test]
+fn pytorch_takes_the_build_for_the_image() {
+    for (base, build) in [
+        ("nvidia/cuda:12.6.3-runtime-ubuntu24.04", "cu126"),
+        ("rocm/dev-ubuntu-24.04:7.2", "rocm7.2"),
+        ("debian:13", "cpu"),
+    ] {
+        let folder = Folder::with(&format!("base = '{base}'\ncomponents.pytorch = {{}}"));
+        let text = folder.ok(&["render", "image.toml", "--allow-unpinned"]);
+        assert_has(
+            &text,
+            &[&format!("torch==2.14.0+{build}"), &format!("pytorch.org/whl/{build}")],
+        );
+    }
+}
+
+#[test]
+fn ngcs_pytorch_keeps_its_own_python_nccl_and_mpi() {
+    let components = "components = { pytorch = {}, nccl-tests = {} }";
+    let text = render(&format!("base = 'nvcr.io/nvidia/pytorch:25.10-py3'\n{components}"));
+    assert_has(&text, &["MPI_HOME=/opt/hpcx/ompi", "code=sm_103"]);
+    assert_lacks(&text, &["libnccl2", "venv", "pip install", "AS openmpi"]);
+}

@@ -39,6 +39,15 @@ impl Folder {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// A stand-in, which comes first on the PATH. Another process writes it, or a parallel test's
+    /// child could hold it open for writing.
+    pub fn program(&self, name: &str, body: &str) {
+        self.write("program", format!("#!/bin/sh\n{body}\n"));
+        let mut install = Command::new("install");
+        install.args(["-D", "program", &format!("bin/{name}")]).current_dir(&self.0);
+        assert!(install.status().unwrap().success());
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
@@ -46,6 +55,8 @@ impl Folder {
     pub fn run(&self, args: &[&str]) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_image-gen"));
         command.args(args).current_dir(&self.0).env("SOURCE_DATE_EPOCH", TODAY);
+        let path = std::env::var("PATH").unwrap();
+        command.env("PATH", format!("{}:{path}", self.path("bin").display()));
         let output = command.env("no_proxy", "127.0.0.1").output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {

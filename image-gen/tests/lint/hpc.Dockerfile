@@ -19,6 +19,7 @@ RUN tar -xf ucx-1.19.1.tar.gz && ./configure --enable-optimizations
 RUN tar -xf slurm-24.11.5.tar.bz2 && make -C pyxis
 # expect: silent-skip
 RUN if [ -x bench ]; then cp bench /out; fi
+RUN if [ "$FLAVOUR" = full ]; then cp bench /out; fi
 RUN if [ -x bench ]; then cp bench /out; else exit 1; fi && test -f a && cp a /out && true
 
 FROM example.invalid/slurmd:25.11.5-ubuntu24.04

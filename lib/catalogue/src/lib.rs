@@ -5,6 +5,7 @@
 pub mod cuda;
 mod distribution;
 pub mod nccl;
+pub mod ngc;
 pub mod releases;
 pub mod repository;
 mod support;

@@ -81,6 +81,7 @@ impl Session {
         let copy = self.folder.join(format!("{name}.toml"));
         fs::write(&copy, text)?;
         let mut job = Job::new(&self.workspace, &self.image_gen, copy)?;
+        job.allows_unpinned = site.is_some();
         job.use_host(&self.engine)?;
         let logged =
             |command: &mut Command| command.stdout(log.try_clone()?).stderr(log.try_clone()?).run();

@@ -47,7 +47,9 @@ pub fn lint(workspace: &Workspace, image_gen: &Path, hadolint: &Path) -> Result<
         let write = |(index, recipe): (usize, &PathBuf)| {
             let file = scratch.path().join(format!("{index}-{}.{format}", name_of(recipe)));
             let mut command = Command::new(image_gen);
-            command.arg("render").arg(recipe).args(["--format", format, "-o"]).arg(&file).read()?;
+            // Some recipes of the tests are for releases with no checksum on record.
+            command.arg("render").arg(recipe).arg("--allow-unpinned");
+            command.args(["--format", format, "-o"]).arg(&file).read()?;
             Ok(file)
         };
         recipes.iter().enumerate().map(write).collect::<Result<Vec<_>>>()

@@ -21,14 +21,23 @@ pub struct Job<'a> {
     settings: Vec<String>,
     scratch: TempDir,
     is_local: bool,
+    /// For stand-ins that are made anew for each build.
+    pub allows_unpinned: bool,
 }
 
 impl<'a> Job<'a> {
     /// The context starts as a copy of the source tree.
     pub fn new(workspace: &'a Workspace, image_gen: &'a Path, recipe: PathBuf) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("sumcast-image-").tempdir()?;
-        let job =
-            Self { workspace, image_gen, recipe, settings: Vec::new(), scratch, is_local: false };
+        let job = Self {
+            workspace,
+            image_gen,
+            recipe,
+            settings: Vec::new(),
+            scratch,
+            is_local: false,
+            allows_unpinned: false,
+        };
         copy_tree(&workspace.root, &job.context(), &workspace.target)?;
         Ok(job)
     }
@@ -126,7 +135,10 @@ impl<'a> Job<'a> {
 
     fn image_gen(&self, verb: &str) -> Command {
         let mut command = Command::new(self.image_gen);
-        command.arg(verb).arg(&self.recipe);
+        command
+            .arg(verb)
+            .arg(&self.recipe)
+            .args(self.allows_unpinned.then_some("--allow-unpinned"));
         command.args(self.settings.iter().flat_map(|setting| ["--set", setting]));
         command
     }

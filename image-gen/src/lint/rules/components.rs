@@ -40,7 +40,9 @@ pub fn check(file: &Dockerfile, definitions: &[Definition], found: &mut Found) -
     // The release that was named last is the one that `configure` and `make` work on.
     let mut current = None;
     let defined = |name: &str| definitions.iter().find(|it| it.name == name);
-    for command in commands() {
+    let stages = file.stages.iter().enumerate();
+    for (index, command) in stages.flat_map(|(index, it)| it.commands().map(move |it| (index, it)))
+    {
         if command.is("git", "clone") {
             current = cloned_release(command).and_then(|(name, version)| {
                 Some((defined(&name)?, version, command.words[0].line))
@@ -61,6 +63,9 @@ pub fn check(file: &Dockerfile, definitions: &[Definition], found: &mut Found) -
         for other in definition.related() {
             let known = versions.get(other).map(|&it| Value::from_pairs([("version", it)]));
             variables.insert(variable_name(other), known.into());
+        }
+        if let Some(toolkit) = &file.stages[index].base.cuda {
+            variables.insert("cuda".into(), toolkit.to_string().into());
         }
         for rule in definition.rules.iter().filter(|rule| rule.lint) {
             if let Some(problem) = judge(rule, &mut variables, &[])? {

@@ -2,10 +2,10 @@
 
 use sumcast_catalogue::{Version, cuda};
 
-use super::packages::installed;
+use super::packages::{installed, installed_by};
 use crate::advice;
 use crate::lint::Found;
-use crate::lint::dockerfile::Dockerfile;
+use crate::lint::dockerfile::{Dockerfile, Instruction};
 use crate::lint::words::Word;
 use crate::pattern::{group, regex};
 
@@ -16,7 +16,8 @@ pub fn check(file: &Dockerfile, index: usize, found: &mut Found) {
         let message = format!("this is for CUDA {other}, and the stage has {major}.{minor}");
         found.error(word.line, "cuda-mismatch", message, "take both from one ARG");
     };
-    for word in installed(stage) {
+    let certain = stage.instructions.iter().flat_map(Instruction::certain_commands);
+    for word in installed_by(certain) {
         let build = group(regex!(r"\+cuda(\d+\.\d+)"), &word.text).and_then(Version::parse);
         match build.or(package_toolkit(word)) {
             Some(other) if other.series() != (major, minor) => {
@@ -36,7 +37,8 @@ pub fn check(file: &Dockerfile, index: usize, found: &mut Found) {
         found.add(word.line, gcc.and_then(|gcc| advice::compiler(gcc.parse().ok()?, &toolkit)));
     }
     let instructions = stage.instructions.iter().filter(|it| it.keyword != "LABEL");
-    let commands = instructions.flat_map(|it| &it.commands).filter(|it| !it.has("uninstall"));
+    let commands =
+        instructions.flat_map(Instruction::certain_commands).filter(|it| !it.has("uninstall"));
     for word in commands.flat_map(|it| &it.words) {
         let built_for = group(regex!(r"(?:^cupy-cuda|^nixl-cu|mofed[^-]*-cuda)(1\d)"), &word.text);
         if let Some(other) = built_for.filter(|other| *other != major.to_string()) {

@@ -1,9 +1,12 @@
 //! What ends up in the image, and what is missing from it.
 
+use sumcast_console::text::closest;
+
+use super::packages::installed;
 use crate::advice;
 use crate::lint::Found;
-use crate::lint::dockerfile::{Dockerfile, Stage};
-use crate::lint::words::Command;
+use crate::lint::dockerfile::{Dockerfile, Instruction, Stage};
+use crate::lint::words::{Command, Word};
 use crate::pattern::regex;
 
 pub fn check_stages(file: &Dockerfile, found: &mut Found) {
@@ -19,6 +22,7 @@ pub fn check_stages(file: &Dockerfile, found: &mut Found) {
                 "give a tag with a version, or a digest",
             );
         }
+        found.add(stage.line(), advice::cuda_tag(&stage.base));
         check_processor(stage, found);
     }
     if let Some(root) =
@@ -36,9 +40,12 @@ pub fn check_stages(file: &Dockerfile, found: &mut Found) {
     let mut is_needed = vec![false; file.stages.len()];
     for (index, stage) in file.stages.iter().enumerate().rev() {
         if is_needed[index] || index + 1 == file.stages.len() {
-            let sources = stage.words().filter_map(|word| file.source_of(word));
-            sources.chain(stage.parent).for_each(|source| is_needed[source] = true);
-        } else if stage.name.to_lowercase().replace("latest", "").contains("test")
+            let named = stage.words().filter_map(Word::source).flat_map(|it| file.stages_named(it));
+            let sources = stage.words().filter_map(|word| file.source_of(word)).chain(named);
+            sources
+                .chain(stage.possible_parents.clone())
+                .for_each(|source| is_needed[source] = true);
+        } else if regex!(r"(?i)(^|[-_]|unit)test").is_match(&stage.name)
             || stage.commands().any(is_test)
         {
             let message =
@@ -50,6 +57,44 @@ pub fn check_stages(file: &Dockerfile, found: &mut Found) {
                 "COPY a file from it into the last stage",
             );
         }
+    }
+}
+
+/// A builder takes a name that is no stage's for an image, and tries to pull it.
+pub fn check_stage_names(file: &Dockerfile, found: &mut Found) {
+    let names = || file.stages.iter().map(|stage| stage.name.as_str()).filter(|it| !it.is_empty());
+    for stage in &file.stages {
+        let own = stage.parent.is_none().then(|| (stage.base.name.as_str(), stage.line()));
+        let copies = stage.words().filter_map(|word| Some((word.source()?, word.line)));
+        for (name, line) in copies.chain(own).filter(|(name, _)| !name.contains([':', '/', '$'])) {
+            let others = names().filter(|other| *other != stage.name);
+            if let Some(meant) =
+                closest(name, others).filter(|_| file.stages_named(name).is_empty())
+            {
+                let message =
+                    format!("there is no stage `{name}`, so the builder would pull such an image");
+                found.error(line, "unknown-stage", message, format!("did you mean `{meant}`?"));
+            }
+        }
+    }
+}
+
+/// What would hide the host's driver.
+pub fn check_driver(file: &Dockerfile, found: &mut Found) {
+    let shipped = file.shipped();
+    for word in shipped.iter().flat_map(|stage| installed(stage)) {
+        found.add(word.line, advice::package(&word.text));
+    }
+    // Only the last value stays, and an earlier one is often set for one step.
+    let instructions = shipped.iter().flat_map(|stage| &stage.instructions);
+    let variables = instructions.filter(|it| it.keyword == "ENV").flat_map(Instruction::pairs);
+    let paths: Vec<_> = variables.filter(|(name, ..)| *name == "LD_LIBRARY_PATH").collect();
+    let judged = paths
+        .iter()
+        .rev()
+        .map_while(|(_, value, line)| Some((*line, advice::library_path(value.as_ref()?)?)));
+    if let Some((line, problem)) = judged.last() {
+        found.add(line, problem);
     }
 }
 
@@ -123,7 +168,10 @@ pub fn check_copies(file: &Dockerfile, found: &mut Found) {
         for (index, copy) in commands.iter().enumerate().filter(|(_, it)| copies(it)) {
             let (before, after) =
                 (index.checked_sub(1).map(|it| &commands[it]), commands.get(index + 1));
-            let test = before.filter(|it| ["[", "[[", "test"].contains(&it.program()));
+            let test = before.filter(|it| {
+                ["[", "[[", "test"].contains(&it.program())
+                    && ["-e", "-f", "-d", "-x", "-r", "-s"].iter().any(|flag| it.has(flag))
+            });
             let is_skipped = match (test, after) {
                 (_, Some(next)) if copy.separator == "||" => {
                     ["true", ":"].contains(&next.program())

@@ -6,6 +6,7 @@ mod cuda;
 mod downloads;
 mod image;
 mod packages;
+mod secrets;
 pub mod trust;
 
 use anyhow::Result;
@@ -20,10 +21,13 @@ pub fn all(file: &Dockerfile, found: &mut Found) -> Result<()> {
     arguments::check(file, found);
     downloads::check_hosts(file, &definitions, found);
     image::check_stages(file, found);
+    image::check_stage_names(file, found);
+    packages::check_pmix(file, found);
     image::check_copies(file, found);
     packages::check_verbs(file, found);
     components::check_pyxis(file, found);
     for index in 0..file.stages.len() {
+        arguments::check_scope(file, index, found);
         cuda::check(file, index, found);
         packages::check_base(&file.lineage(index), found);
     }
@@ -40,5 +44,7 @@ pub fn for_script(file: &Dockerfile, is_shipped: bool, found: &mut Found) {
     }
     if is_shipped {
         image::check_settings(file, found);
+        image::check_driver(file, found);
+        secrets::check(file, found);
     }
 }

@@ -23,7 +23,13 @@ fn family(command: &Command) -> Option<Family> {
 
 /// The words of its commands that install packages.
 pub fn installed(stage: &Stage) -> impl Iterator<Item = &Word> {
-    stage.commands().filter(|it| family(it).is_some() && it.has("install")).flat_map(Command::call)
+    installed_by(stage.commands())
+}
+
+pub fn installed_by<'a>(
+    commands: impl Iterator<Item = &'a Command>,
+) -> impl Iterator<Item = &'a Word> {
+    commands.filter(|it| family(it).is_some() && it.has("install")).flat_map(Command::call)
 }
 
 pub fn check_manager(stage: &Stage, found: &mut Found) {
@@ -111,6 +117,25 @@ pub fn check_verbs(file: &Dockerfile, found: &mut Found) {
             let message =
                 "without its providers, libibverbs finds no device, and jobs fall back to TCP";
             found.error(word.line, "verbs-providers", message, "install ibverbs-providers too");
+        }
+    }
+}
+
+/// Slurm's plugin opens libpmix only when it starts, so the build succeeds without it.
+pub fn check_pmix(file: &Dockerfile, found: &mut Found) {
+    let shipped = file.shipped();
+    let words = || shipped.iter().flat_map(|stage| stage.words());
+    let has_it = shipped.iter().any(|stage| stage.base.slurm.is_some() || stage.base.is_ngc)
+        || words().any(|word| regex!("(?i)pmix|openmpi|hpcx").is_match(&word.text));
+    for source in words().filter(|_| !has_it).filter_map(|word| file.source_of(word)) {
+        let built = || file.lineage(source).into_iter().flat_map(Stage::words);
+        let is_packaged =
+            built().any(|word| regex!(r"^(libpmix-dev|pmix-devel)\b").is_match(&word.text));
+        for word in built()
+            .filter(|word| is_packaged && regex!("^--with-pmix(=/usr|$)").is_match(&word.text))
+        {
+            let message = "this is built with PMIx, and the final image has no libpmix";
+            found.error(word.line, "missing-pmix", message, "install PMIx's library there too");
         }
     }
 }
