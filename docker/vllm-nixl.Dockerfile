@@ -28,6 +28,7 @@ RUN requirements="$(mktemp)" \
     && printf '%s\n' \
         'nixl-cu13==1.5.1 --hash=sha256:8a5be349e3de2a6734e947882716f7cb45bae9c6af942bdcb83ee80fda4edf5c --hash=sha256:6279834382eeabab60bfc2fe62c2363cda3bf520278bbd4a007932cc76073de5 --hash=sha256:ce48b601bad4c4503a5d9d418e6f4b1289a3a68e407af99f0f7e377f8371f49b --hash=sha256:a19951cbee1a2e77a988076d8329d60b9fa667247e7918fb0bd6dbbb3e761c27 --hash=sha256:6fb3cd9584da5fe0c5c41e6f98013fe936a9038e4ead7f45035adf7cf4642f82' \
         'nixl==1.5.1 --hash=sha256:aa90914d7df16fb586e57be633972917c6c2489b004ad241913ecda02207eaab' \
+        'nixl-cu12==1.5.1 --hash=sha256:d903838a2327730598eb162cc16eb4a18680cfb8738d4ba6ee5b1723d0142543 --hash=sha256:341d0dfa499f941c054614252f1d8047d1380e33f29c87707372ff5ec7d3779a --hash=sha256:a02005f84e498641b8fe02d058fdc6762c99edf7ae6430176d2d16fa57f4fb93 --hash=sha256:a35c6d6b307bdd22a2de7f89698b8db9d4cd5fdad791bd3ad2a1df8e58dc1530 --hash=sha256:2781d8c65849b97f9a7703a47601be18b2ebbae19c0b2e065741cbd78bdc86c9' \
         > "$requirements" \
     && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
     && rm "$requirements" \

@@ -177,6 +177,15 @@ fn an_image_works_under_enroot_and_srun() {
 }
 
 #[test]
+fn nixl_has_the_wheel_for_whichever_cuda_pytorch_brings() {
+    for torch in ["pytorch.from = 'pypi'", "python.pip = 'torch'"] {
+        let text = render(&format!("{DEBIAN}components = {{ {torch}, nixl = {{}} }}"));
+        assert_has(&text, &["'nixl-cu12==1.5.1 --hash=", "'nixl-cu13==1.5.1 --hash="]);
+    }
+    assert!(!render(&format!("{DEBIAN}components.nixl = {{}}")).contains("nixl-cu13"));
+}
+
+#[test]
 fn nixl_from_source_finds_etcd_and_takes_either_kind_of_gpu() {
     let text = render(&format!("{CUDA_13}components.nixl.from = 'source'"));
     let mut lines = stage(&text, "nixl").lines();
