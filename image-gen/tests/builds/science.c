@@ -1,4 +1,4 @@
-/* Plans a distributed FFT, and makes a file through MPI-IO. */
+/* Divides an FFT between two ranks, and makes a file through MPI-IO. */
 #include <fftw3-mpi.h>
 #include <hdf5.h>
 
