@@ -39,7 +39,10 @@ pub fn check(file: &Dockerfile, index: usize, found: &mut Found) {
     let instructions = stage.instructions.iter().filter(|it| it.keyword != "LABEL");
     let commands =
         instructions.flat_map(Instruction::certain_commands).filter(|it| !it.has("uninstall"));
-    for word in commands.flat_map(|it| &it.words) {
+    let words: Vec<_> = commands.flat_map(|it| &it.words).collect();
+    // NIXL's wheels for several CUDAs can stand side by side.
+    let has_nixl = words.iter().any(|word| word.text.starts_with(&format!("nixl-cu{major}")));
+    for word in words.into_iter().filter(|word| !(has_nixl && word.text.starts_with("nixl-cu"))) {
         let built_for = group(regex!(r"(?:^cupy-cuda|^nixl-cu|mofed[^-]*-cuda)(1\d)"), &word.text);
         if let Some(other) = built_for.filter(|other| *other != major.to_string()) {
             mismatch(found, word, other);
