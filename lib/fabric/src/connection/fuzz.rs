@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 
-use super::slot::Alert;
 use super::*;
 use crate::connection::{Break, Slot, Supervisor};
 use crate::fuzz::check_seeds;
@@ -127,7 +126,8 @@ fn envelopes() {
     let life = [(2, 0, 0), (1, 0, 5), (3, 1, 0), (1, 1, 0), (4, 2, 0), (1, 2, 200), (5, 2, 0)];
     let takes = |input: &[u8]| {
         let (wire, sent) = seal(input);
-        let slot = Slot::new(Instant::now(), Arc::new(Alert::new().unwrap()));
+        let slot =
+            Slot::new(Instant::now(), Arc::new(crate::connection::slot::Alert::new().unwrap()));
         let mut link = TcpLink::new(Arc::clone(&slot), Sealer::new(false).unwrap(), false);
         let secrets = Secrets { sending: None, receiving: None, capabilities: 0 };
         slot.replace(stream_of(&wire), secrets).unwrap();
