@@ -40,7 +40,9 @@ impl Ring {
     fn start(&mut self) -> Result<[Span; 2], Error> {
         self.count += 1;
         let mut random = fastrand::Rng::with_seed(self.count);
-        let len = random.usize(..LONGEST) >> random.choice([0, 0, 8]).unwrap();
+        // The first is short, so that its send finishes whatever the network does.
+        let shift = if self.count == 1 { 8 } else { random.choice([0, 0, 8]).unwrap() };
+        let len = random.usize(..LONGEST) >> shift;
         let [from, to] = self.buffers.map(|buffer| buffer.slice(0, len));
         random.fill(self.sender.bytes_mut(from)?);
         assert!(self.sender.send(from)? && self.receiver.receive(to)?);
