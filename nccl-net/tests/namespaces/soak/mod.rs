@@ -25,6 +25,8 @@ use crate::support::*;
 const JOB_SLOTS: usize = 3;
 /// Pages that the allocator keeps, and stacks that have grown.
 const MEMORY_SLACK: usize = 1 << 20;
+/// Each shard thread keeps room for the largest slice that it has sealed.
+const SCRATCH_BYTES: usize = 256 << 10;
 
 pub struct World {
     pub network: Network,
@@ -73,7 +75,8 @@ fn soak() {
     let last = settled(&servers.all[SURVIVOR], unused);
     world.counts.iter().for_each(|(what, count)| println!("{count:>8} {what}"));
     println!("the surviving server: from {first:?} to {last:?}");
-    assert!(last.memory <= first.memory + MEMORY_SLACK, "the server's memory has grown");
+    let scratch = SCRATCH_BYTES * thread::available_parallelism().unwrap().get();
+    assert!(last.memory <= first.memory + MEMORY_SLACK + scratch, "the server's memory has grown");
 }
 
 /// Puts every job under load, strikes, and waits until each has ended as it must.
