@@ -12,8 +12,7 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::Access;
-use sumcast_allreduce::parse_servers;
+use sumcast_allreduce::{Access, parse_servers};
 use sumcast_console::Format;
 use sumcast_units::{format_size, parse_size};
 

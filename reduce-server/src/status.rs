@@ -7,13 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use sumcast_allreduce::{ServerName, parse_servers};
+use sumcast_allreduce::settings::access::encrypt_from_lookup;
+use sumcast_allreduce::{Access, ServerName, parse_servers};
 use sumcast_console::Format;
 use sumcast_console::command_line::parse_timeout;
 use sumcast_nccl_abi::settings::Environment;
-
-use sumcast_allreduce::Access;
-use sumcast_allreduce::settings::access::encrypt_from_lookup;
 
 use crate::access;
 use report::{Report, Server};

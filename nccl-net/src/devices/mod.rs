@@ -97,7 +97,6 @@ impl Device {
         lookup: Lookup<'_>,
     ) -> Self {
         let nic = Sysfs::default().nic(&address.name);
-
         let (name, pci_path) = match &adapter {
             Ok(adapter) => (&adapter.rail.port.hardware.device, adapter.pci_path()),
             Err(_) => (&address.name, nic.pci_path),

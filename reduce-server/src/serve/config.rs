@@ -93,10 +93,8 @@ fn set(options: &mut Options, key: &str, value: &Value, folder: &Path) -> Result
         "no_auth" => {
             options.no_auth = text()?.to_lowercase().parse().ok().context("write true or false")?;
         }
-        "encrypt" => {
-            options.encrypt =
-                Some(value.as_bool().map_or_else(|| anyhow::Ok(parse_encrypt(&text()?)?), Ok)?)
-        }
+        "encrypt" if value.is_bool() => options.encrypt = value.as_bool(),
+        "encrypt" => options.encrypt = Some(parse_encrypt(&text()?)?),
         "metrics" => options.metrics = Some(parse_metrics(&text()?)?),
         "trace" => options.trace = Some(path()?),
         "drain_timeout" => options.drain_timeout = Some(parse_duration(&text()?)?),
@@ -124,44 +122,44 @@ mod tests {
     ];
 
     proptest! {
-            #![proptest_config(ProptestConfig {
-                rng_seed: RngSeed::Fixed(1),
-                failure_persistence: None,
-                ..ProptestConfig::default()
-            })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
-            #[test]
-            fn spelling_and_order_do_not_matter(
-                entries in Just(ENTRIES.to_vec()).prop_shuffle(),
-                (bom, shout, dashes) in any::<(bool, bool, bool)>(),
-                space in "[ \t]{0,2}",
-                newline in "\n|\r\n|\r| # note\n\n",
-            ) {
-                let mut text = String::from(if bom { "\u{feff}" } else { "" });
-                for (key, value) in entries {
-                    let key = if shout { key.to_uppercase() } else { key.into() };
-                    let key = if dashes { key.replace('_', "-") } else { key };
-                    text += &format!("{space}{key}{space}={space}{value}{space}{newline}");
-                }
-                let folder = tempfile::tempdir().unwrap();
-                let path = folder.path().join("server.toml");
-                std::fs::write(&path, text).unwrap();
-                let expected = Options {
-                    listen: "127.0.0.1:7".parse().ok(),
-                    max_memory: Some(2 << 30),
-                    token_file: Some(folder.path().join("token")),
-                    encrypt: Some(false),
-    drain_timeout: Some(std::time::Duration::from_millis(2500)),
-                    ..Options::default()
-                };
-                prop_assert_eq!(load(&path).unwrap(), expected);
+        #[test]
+        fn spelling_and_order_do_not_matter(
+            entries in Just(ENTRIES.to_vec()).prop_shuffle(),
+            (bom, shout, dashes) in any::<(bool, bool, bool)>(),
+            space in "[ \t]{0,2}",
+            newline in "\n|\r\n|\r| # note\n\n",
+        ) {
+            let mut text = String::from(if bom { "\u{feff}" } else { "" });
+            for (key, value) in entries {
+                let key = if shout { key.to_uppercase() } else { key.into() };
+                let key = if dashes { key.replace('_', "-") } else { key };
+                text += &format!("{space}{key}{space}={space}{value}{space}{newline}");
             }
-
-            #[test]
-            fn a_bad_line_is_named(before in 0..5usize, bad in "(threads|x|\\[é)[ =\"é]{0,4}") {
-                let text = format!("{}{bad}", "# é\n".repeat(before));
-                let error = format!("{:#}", parse(&text, Path::new("")).unwrap_err());
-                prop_assert!(error.starts_with(&format!("line {}: ", before + 1)), "{}", error);
-            }
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("server.toml");
+            std::fs::write(&path, text).unwrap();
+            let expected = Options {
+                listen: "127.0.0.1:7".parse().ok(),
+                max_memory: Some(2 << 30),
+                token_file: Some(folder.path().join("token")),
+                encrypt: Some(false),
+                drain_timeout: Some(std::time::Duration::from_millis(2500)),
+                ..Options::default()
+            };
+            prop_assert_eq!(load(&path).unwrap(), expected);
         }
+
+        #[test]
+        fn a_bad_line_is_named(before in 0..5usize, bad in "(threads|x|\\[é)[ =\"é]{0,4}") {
+            let text = format!("{}{bad}", "# é\n".repeat(before));
+            let error = format!("{:#}", parse(&text, Path::new("")).unwrap_err());
+            prop_assert!(error.starts_with(&format!("line {}: ", before + 1)), "{}", error);
+        }
+    }
 }

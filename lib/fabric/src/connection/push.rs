@@ -4,6 +4,7 @@
 //! advance in lockstep then all stand still. So the event loop looks at each socket shortly after
 //! its last write, and pushes what is still unsent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::TcpStream;
@@ -26,15 +27,15 @@ pub fn interval(connections: usize) -> Duration {
 
 impl Pusher {
     /// Returns whether it wants another look.
-    pub fn look<S: AsRef<TcpStream>>(
+    pub fn look(
         &mut self,
         has_written: bool,
-        socket: impl FnOnce() -> Option<S>,
+        socket: impl FnOnce() -> Option<Arc<TcpStream>>,
     ) -> bool {
         self.0 = match self.0 {
             // That write has pushed too.
             _ if has_written => LOOKS,
-            1.. if socket().is_some_and(|socket| push(socket.as_ref())) => self.0 - 1,
+            1.. if socket().is_some_and(|socket| push(&socket)) => self.0 - 1,
             _ => 0,
         };
         self.0 > 0
@@ -50,7 +51,6 @@ fn push(socket: &TcpStream) -> bool {
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
-    use std::sync::Arc;
 
     use super::*;
     use crate::socket;
