@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use sumcast_allreduce::{Group, Links, MAX_IN_FLIGHT, Operation, Rendezvous, Settings, Ticket};
 use sumcast_fabric::Region;
 use sumcast_fabric::sync::lock;
-use sumcast_nccl_abi::settings::Environment;
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque};
+use sumcast_nccl_settings::Environment;
 
 use crate::devices::Device;
 use crate::error::Error;

@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use sumcast_allreduce::Error::{Group, Server, System, Usage};
 use sumcast_allreduce::settings::SettingsError;
 use sumcast_fabric::{Disconnect, channel};
-use sumcast_nccl_abi::settings::NoInterface;
 use sumcast_nccl_abi::tables::Status;
+use sumcast_nccl_settings::NoInterface;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,8 +6,8 @@
 use std::ffi::c_int;
 use std::sync::Once;
 
-use sumcast_nccl_abi::settings::Environment;
 use sumcast_nccl_abi::tables::tuner::{ALL_REDUCE, COLLNET_CHAIN, COLLNET_DIRECT, NVLS, SIMPLE};
+use sumcast_nccl_settings::Environment;
 
 use crate::collnet;
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use sumcast_catalogue::cuda;
 use sumcast_console::file::Draft;
 use sumcast_console::{Format, log, one_line};
-use sumcast_nccl_abi::settings::parse_integer;
+use sumcast_nccl_settings::parse_integer;
 use sumcast_units::format_rate;
 
 use crate::check::nccl_conf;

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use sumcast_hardware::{InterfaceAddress, RdmaPort, Sysfs, interface_addresses};
-use sumcast_nccl_abi::settings::{Environment, socket_interfaces};
+use sumcast_nccl_settings::{Environment, socket_interfaces};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -11,7 +11,7 @@ use sumcast_allreduce::settings::access::encrypt_from_lookup;
 use sumcast_allreduce::{Access, ServerName, parse_servers};
 use sumcast_console::Format;
 use sumcast_console::command_line::parse_timeout;
-use sumcast_nccl_abi::settings::Environment;
+use sumcast_nccl_settings::Environment;
 
 use crate::access;
 use report::{Report, Server};

@@ -140,7 +140,7 @@ fn channel_allocations(rails: &Rails) -> usize {
 #[test]
 fn the_data_path_allocates_nothing() {
     let rails = match std::env::var("SUMCAST_TEST_TRANSPORT").as_deref() {
-        Ok("verbs") => sumcast_nccl_abi::settings::open_rails(&|name| std::env::var(name).ok()),
+        Ok("verbs") => sumcast_nccl_abi::rails::open_rails(&|name| std::env::var(name).ok()),
         _ => Rails::default(),
     };
     assert_eq!(rails.ports().is_empty(), std::env::var_os("SUMCAST_TEST_TRANSPORT").is_none());

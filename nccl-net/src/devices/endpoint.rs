@@ -7,7 +7,7 @@ use sumcast_allreduce::Settings;
 use sumcast_allreduce::settings::{SettingsError, access};
 use sumcast_fabric::Access;
 use sumcast_fabric::channel::{Config, Endpoint, MAX_STREAMS};
-use sumcast_nccl_abi::settings::{Lookup, parse_integer};
+use sumcast_nccl_settings::{Lookup, parse_integer};
 
 /// Unless NCCL's variables ask for more.
 const USUAL_MAX_STREAMS: usize = 16;

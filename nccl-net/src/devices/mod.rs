@@ -14,9 +14,9 @@ use sumcast_allreduce::settings::SettingsError;
 use sumcast_fabric::channel::{Endpoint, Rdma};
 use sumcast_fabric::verbs::Rail;
 use sumcast_hardware::{InterfaceAddress, Sysfs, interface_addresses};
-use sumcast_nccl_abi::settings::{Environment, Lookup, socket_interfaces};
 use sumcast_nccl_abi::tables::PTR_HOST;
 use sumcast_nccl_abi::tables::properties::Common;
+use sumcast_nccl_settings::{Environment, Lookup, socket_interfaces};
 use sumcast_units::format_rate;
 
 use self::endpoint::endpoint;

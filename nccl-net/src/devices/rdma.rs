@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use sumcast_allreduce::{Transport, Wire};
 use sumcast_fabric::verbs::{Domain, Rail};
 use sumcast_hardware::Sysfs;
-use sumcast_nccl_abi::settings::{log_unused_ports, open_rails};
+use sumcast_nccl_abi::rails::{log_unused_ports, open_rails};
 use sumcast_nccl_abi::tables::{PTR_CUDA, PTR_DMABUF};
 
 use super::Lookup;

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use sumcast_catalogue::nccl::TUNING;
 use sumcast_console::count;
-use sumcast_nccl_abi::settings::parse_integer;
+use sumcast_nccl_settings::parse_integer;
 
 use super::verdict::{Findings, Verdict};
 use super::{Context, variables};

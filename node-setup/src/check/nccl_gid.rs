@@ -7,7 +7,7 @@ use sumcast_catalogue::Version;
 use sumcast_catalogue::nccl::GID_INDEX as NAME;
 use sumcast_console::count;
 use sumcast_hardware::{Gid, share_prefix};
-use sumcast_nccl_abi::settings::parse_integer;
+use sumcast_nccl_settings::parse_integer;
 
 use super::verdict::{Findings, Verdict};
 use super::{Context, nccl, nccl_conf, nccl_network, rdma};

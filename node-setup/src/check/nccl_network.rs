@@ -1,6 +1,6 @@
 //! NCCL's choice of NICs and interfaces, and the settings that turn hardware off.
 
-use sumcast_nccl_abi::settings::parse_integer;
+use sumcast_nccl_settings::parse_integer;
 
 use super::verdict::{Findings, Verdict};
 use super::{Context, nccl_conf};

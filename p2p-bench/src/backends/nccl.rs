@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result, ensure};
-use sumcast_nccl_abi::settings::Environment;
+use sumcast_nccl_settings::Environment;
 
 use super::memory::{Buffers, memory_in_buffers};
 use super::receipts::Receipts;

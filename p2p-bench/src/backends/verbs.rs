@@ -13,7 +13,8 @@ use sumcast_fabric::verbs::{
     RemoteAddress, Work,
 };
 use sumcast_hardware::Sysfs;
-use sumcast_nccl_abi::settings::{Environment, open_rails};
+use sumcast_nccl_abi::rails::open_rails;
+use sumcast_nccl_settings::Environment;
 
 use super::memory::{Buffers, memory_in_buffers};
 use super::{Endpoint, Memory, Setup};

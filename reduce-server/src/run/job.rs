@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
-use sumcast_nccl_abi::settings::Environment;
+use sumcast_nccl_settings::Environment;
 
 /// Whether NCCL or the plugin reads the variable.
 pub fn is_setting(name: &str) -> bool {

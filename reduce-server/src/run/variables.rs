@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{MAX_RANKS, MAX_SERVERS, ServerName, Settings, Wire};
-use sumcast_nccl_abi::settings::parse_integer;
+use sumcast_nccl_settings::parse_integer;
 use tracing::warn;
 
 use super::job::{Job, is_setting};

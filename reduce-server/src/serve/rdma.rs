@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use sumcast_allreduce::{Rdma, Transport};
 use sumcast_fabric::verbs::Rails;
-use sumcast_nccl_abi::settings::{Environment, log_unused_ports, open_rails};
+use sumcast_nccl_abi::rails::{log_unused_ports, open_rails};
+use sumcast_nccl_settings::Environment;
 
 pub fn open(transport: Transport) -> Result<Rdma> {
     let environment = Environment::load();

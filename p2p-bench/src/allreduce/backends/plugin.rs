@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use sumcast_nccl_abi::loader::{CollComm, CollNet, Device, Plugin, Span, set_log_sink};
-use sumcast_nccl_abi::settings::Environment;
 use sumcast_nccl_abi::tables::Handle;
+use sumcast_nccl_settings::Environment;
 use sumcast_units::format_size;
 
 use super::{Backend, Buffer, Connect};

@@ -1,5 +1,7 @@
 //! NCCL's variables, looked up as NCCL does: the environment first, then its configuration files.
 
+#![forbid(unsafe_code)]
+
 mod interfaces;
 mod rdma;
 
@@ -10,7 +12,10 @@ use std::{env, fs};
 use nix::unistd::{Uid, User};
 
 pub use interfaces::{NoInterface, socket_interfaces};
-pub use rdma::{Lookup, log_unused_ports, open_rails};
+pub use rdma::{choose_ports, is_rdma_disabled};
+
+/// Gives a variable's value by its name.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// The variables of this process and of `nccl.conf`. Any name may stand in those files.
 #[derive(Clone, Default)]
@@ -50,7 +55,7 @@ impl Environment {
 
     /// A number as NCCL reads one. See [`parse_integer`].
     pub fn integer(&self, name: &str) -> Option<i64> {
-        parse_integer(&self.get(name)?)
+        integer(&|name| self.get(name), name)
     }
 }
 
@@ -58,6 +63,11 @@ fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     let pairs = lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
     pairs.map(|(name, value)| (name.trim(), value.trim()))
+}
+
+/// The variable `name` as a number. See [`parse_integer`].
+pub fn integer(lookup: Lookup<'_>, name: &str) -> Option<i64> {
+    parse_integer(&lookup(name)?)
 }
 
 /// Reads the decimal, `0x` hexadecimal or `0` octal number at the start of `text`.

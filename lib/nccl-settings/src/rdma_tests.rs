@@ -1,5 +1,7 @@
 use std::fs;
 
+use sumcast_hardware::Sysfs;
+
 use super::*;
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
@@ -41,7 +43,8 @@ fn chosen(ports: &[&str], table: Table, variables: Variables) -> Vec<String> {
             write(&format!("gid_attrs/types/{index}"), kind);
         }
     }
-    let choices = with(variables, |lookup| choose(Sysfs::at(root.path()).rdma_ports(), lookup));
+    let choices =
+        with(variables, |lookup| choose_ports(Sysfs::at(root.path()).rdma_ports(), lookup));
     let text = |(port, gid): (RdmaPort, Gid)| format!("{}/{}", port.name(), gid.index);
     choices.into_iter().map(|choice| choice.map_or_else(|cause| cause, text)).collect()
 }
@@ -101,36 +104,4 @@ fn an_empty_gid_and_a_port_that_is_down_name_the_remedy() {
         chosen(&["a 1 InfiniBand INIT"], USUAL, &[]),
         ["a:1 with GID 0 (fe80::1) is INIT; start a subnet manager, such as opensm"]
     );
-}
-
-#[test]
-fn options_follow_nccls_variables() {
-    assert_eq!(with(&[("NCCL_IB_TC", "-1")], options), Ok(Options::default()));
-    let variables = [
-        ("NCCL_IB_TC", "106"),
-        ("NCCL_IB_SL", "0x3"),
-        ("NCCL_IB_PKEY", "2"),
-        ("NCCL_IB_TIMEOUT", "32"),
-        ("NCCL_IB_RETRY_CNT", "13"),
-        ("NCCL_IB_PCI_RELAXED_ORDERING", "0"),
-        ("NCCL_IB_QPS_PER_CONNECTION", "4"),
-        ("NCCL_IB_ADAPTIVE_ROUTING", "1"),
-        ("NCCL_IB_AR_THRESHOLD", "0"),
-        ("NCCL_GDR_FLUSH_DISABLE", "1"),
-    ];
-    let expected = Options {
-        traffic_class: Some(106),
-        service_level: Some(3),
-        partition_key_index: 2,
-        timeout: 0,
-        retry_count: 7,
-        relaxed_ordering: false,
-        queue_pairs: 4,
-        adaptive_routing: Some(true),
-        adaptive_threshold: 0,
-        flush: false,
-    };
-    assert_eq!(with(&variables, options), Ok(expected));
-    let refusal = with(&[("NCCL_IB_SL", "16")], options).unwrap_err();
-    assert_eq!(refusal, "NCCL_IB_SL=16 is out of range: use 0 to 15");
 }
