@@ -24,6 +24,7 @@ mod sending;
 mod staging;
 mod state;
 mod stream;
+mod traffic;
 mod upgrade;
 mod verbs;
 mod workers;
@@ -38,6 +39,7 @@ pub use endpoint::{Config, Endpoint};
 pub use listener::Listener;
 use staging::Staging;
 use state::Failure;
+pub use traffic::{Traffic, traffic};
 pub use upgrade::Rdma;
 
 use crate::message::Text;

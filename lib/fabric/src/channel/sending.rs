@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use super::Traffic;
 use super::frame::{Frame, PIECE_LEN};
 use super::path::Path;
 use crate::link::TcpLink;
@@ -48,6 +49,7 @@ impl Sending {
         let sealed = Arc::get_mut(&mut buffer).ok_or(io::ErrorKind::ResourceBusy)?;
         let seal = || region.read(|plain| self.sealer.seal(plain, sealed, crate::seal::copy))?;
         if channel.copy(piece, seal)? {
+            Traffic::unchanged(piece.len()).count();
             link.send(
                 Frame::Piece(piece).encode(channel.id),
                 Source::Buffer(Arc::clone(&buffer), piece.len()),

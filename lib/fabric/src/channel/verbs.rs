@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::state::ChannelState;
-use super::{Direction, Error, MAX_REQUESTS};
+use super::{Direction, Error, MAX_REQUESTS, Traffic};
 use crate::message::Text;
 use crate::verbs::{Connection, WINDOW};
 use crate::{Disconnect, Region};
@@ -35,6 +35,9 @@ impl Writes {
     pub fn start(&mut self, request: usize, region: Region) -> Result<(), Error> {
         if region.remote_address().is_none() && !region.is_empty() {
             return Err(io::Error::other("RDMA needs registered memory").into());
+        }
+        if self.direction == Direction::Send {
+            Traffic::unchanged(region.len()).count();
         }
         self.lens[request] = None;
         self.order.push_back((request, region.len()));
