@@ -1,6 +1,8 @@
 //! The `SUMCAST_*` variables.
 
 pub mod access;
+pub mod job;
+mod ranges;
 mod servers;
 
 use std::fmt::Display;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::{fmt, io};
 
-use super::SettingsError;
+use super::{SettingsError, ranges};
 use crate::{DEFAULT_PORT, MAX_SERVERS};
 
 /// An address, or a name that stands for all the hosts behind it.
@@ -14,19 +14,26 @@ pub enum ServerName {
     Name(String, u16),
 }
 
-/// Reads `host[:port],...`. Blank entries and repeats are dropped.
+/// Reads `host[:port],...`, with Slurm's ranges. Blank entries and repeats are dropped.
 pub fn parse_servers(list: &str) -> Result<Vec<ServerName>, SettingsError> {
     let mut servers = Vec::new();
-    for entry in list.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
-        let server = entry.parse()?;
-        if !servers.contains(&server) {
-            servers.push(server);
+    for entry in ranges::entries(list) {
+        for name in ranges::expand(entry).map_err(|problem| refusal(entry, &problem))? {
+            let server = name.parse()?;
+            if !servers.contains(&server) {
+                servers.push(server);
+            }
         }
         if servers.len() > MAX_SERVERS {
             return Err(SettingsError(format!("more than the limit of {MAX_SERVERS} servers")));
         }
     }
     Ok(servers)
+}
+
+fn refusal(entry: &str, problem: &str) -> SettingsError {
+    let entry: String = entry.chars().take(80).collect();
+    SettingsError(format!("{entry:?} {problem}: write host[:port] or [IPv6][:port],..."))
 }
 
 impl ServerName {
@@ -50,10 +57,7 @@ impl FromStr for ServerName {
     type Err = SettingsError;
 
     fn from_str(entry: &str) -> Result<Self, SettingsError> {
-        let fail = |problem: &str| {
-            let entry: String = entry.chars().take(80).collect();
-            SettingsError(format!("{entry:?} {problem}: write host[:port] or [IPv6][:port],..."))
-        };
+        let fail = |problem| refusal(entry, problem);
         let bare = entry.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(entry);
         if let Ok(ip) = bare.parse::<IpAddr>() {
             return Ok(Self::Address((ip, DEFAULT_PORT).into()));
