@@ -1,7 +1,6 @@
 //! `reduce-server serve`: a [`Host`] with the signals, files and endpoints that make it a service.
 
 mod config;
-mod http;
 mod limits;
 mod metrics;
 mod options;

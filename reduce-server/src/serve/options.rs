@@ -1,12 +1,13 @@
 //! The settings of `serve`, and how flags, variables and the config file combine.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use sumcast_allreduce::settings::access::{encrypt_from_lookup, parse_encrypt, token_from_file};
 use sumcast_allreduce::{Access, DEFAULT_PORT, Transport};
+use sumcast_metrics::parse_address;
 use sumcast_units::{parse_duration, parse_rate, parse_size};
 use tracing::warn;
 
@@ -166,33 +167,11 @@ impl Args {
 }
 
 pub fn parse_listen(text: &str) -> Result<SocketAddr> {
-    parse_address(text, Some(DEFAULT_PORT))
+    parse_address(text, Some(DEFAULT_PORT)).map_err(anyhow::Error::msg)
 }
 
 pub fn parse_metrics(text: &str) -> Result<SocketAddr> {
-    parse_address(text, None)
-}
-
-/// Reads `ADDR:PORT`, `ADDR`, or `PORT`, which means loopback. A name stands for its first address.
-fn parse_address(text: &str, default_port: Option<u16>) -> Result<SocketAddr> {
-    let text = text.trim();
-    let (host, port) = match text.rsplit_once(':') {
-        _ if text.parse::<IpAddr>().is_ok() || text.ends_with(']') => (text, None),
-        Some((host, port)) => (host, Some(port)),
-        None if text.bytes().all(|byte| byte.is_ascii_digit()) => ("127.0.0.1", Some(text)),
-        None => (text, None),
-    };
-    let port = match port {
-        Some(port) => {
-            port.parse().ok().with_context(|| format!("{port:?} is not a port from 0 to 65535"))?
-        }
-        None => default_port.with_context(|| format!("it needs a port, as in {text}:9918"))?,
-    };
-    ensure!(!host.is_empty(), "it needs an address: 0.0.0.0:{port} means every interface");
-    let found = (host.trim_matches(['[', ']']), port).to_socket_addrs().ok();
-    found
-        .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
-        .with_context(|| format!("{host:?} is neither an IP address nor a name that resolves"))
+    parse_address(text, None).map_err(anyhow::Error::msg)
 }
 
 pub fn parse_threads(text: &str) -> Result<usize> {
