@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use sumcast_console::command_line::{self, Shell};
 use tracing::Level;
 
-use crate::{demo, plan, run, serve, status};
+use crate::{demo, doctor, env, plan, run, serve, status};
 
 /// All-reduce through reduction servers, for unchanged NCCL jobs
 #[derive(Parser)]
@@ -27,6 +27,7 @@ pub struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   reduce-server demo
+  reduce-server run -- torchrun --nnodes 4 --rdzv-endpoint gpu1 train.py
   reduce-server serve --listen 0.0.0.0:8918 --token-file /shared/token
   reduce-server run --servers red1,red2 --token-file /shared/token -- srun python train.py";
 
@@ -38,12 +39,18 @@ pub enum Command {
     Status(status::Args),
     /// Run a training job with the plugin and the NCCL variables that it needs
     Run(run::Args),
+    /// Print the variables that `run` would set, for env files, nccl.conf and shells
+    Env(env::Args),
+    /// Check this worker and its paths to the servers, and say how to mend each fault
+    Doctor(doctor::Args),
     /// Predict the gain over NCCL's ring for each number of servers
     Plan(plan::Args),
     /// All-reduce between real processes on this machine, and verify every element
     Demo(demo::Args),
     #[command(hide = true)]
     DemoWorker(demo::worker::Args),
+    #[command(hide = true)]
+    WatchPlugin(run::watcher::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(reduce-server completions bash)")]
     Completions { shell: Shell },
@@ -64,9 +71,10 @@ impl Cli {
     }
 
     pub fn log_level(&self) -> Level {
-        match (self.verbose, self.quiet) {
-            (true, _) => Level::DEBUG,
-            (_, true) => Level::WARN,
+        match &self.command {
+            _ if self.verbose => Level::DEBUG,
+            Command::Run(args) if args.repeats_first_node() => Level::ERROR,
+            _ if self.quiet => Level::WARN,
             _ => Level::INFO,
         }
     }

@@ -5,6 +5,8 @@
 mod access;
 mod cli;
 mod demo;
+mod doctor;
+mod env;
 mod logging;
 mod plan;
 mod run;
@@ -24,6 +26,9 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(args),
         Command::Status(args) => status::main(&args),
         Command::Run(args) => run::main(&args),
+        Command::WatchPlugin(args) => run::watcher::main(&args),
+        Command::Env(args) => env::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
         Command::Plan(args) => plan::main(&args),
         Command::Demo(args) => demo::main(&args),
         Command::DemoWorker(args) => demo::worker::main(&args),

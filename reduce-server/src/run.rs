@@ -1,70 +1,50 @@
 //! `reduce-server run`: prepares a job's environment, and then becomes its launcher.
 
+pub mod conflicts;
+mod container;
+mod deepspeed;
 mod dry_run;
 mod exec;
-mod job;
+pub mod job;
 mod launcher;
-mod plugin;
+pub mod loader;
+pub mod network;
+pub mod options;
+pub mod plugin;
+mod reach;
+mod script;
 mod servers;
 mod token;
 mod variables;
+pub mod watcher;
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use sumcast_allreduce::{Settings, WorkerShards, parse_servers};
+use anyhow::Result;
 use sumcast_console::Format;
-use sumcast_console::command_line::parse_timeout;
-use sumcast_units::{format_rate, parse_rate};
-use tracing::{info, warn};
+use tracing::info;
 
-use crate::plan;
+use container::Container;
+use deepspeed::EnvFile;
 pub use exec::CannotExecute;
 use job::Job;
 use launcher::Launcher;
+use options::{Preparation, Prepared};
+use script::Script;
 
 const EXAMPLES: &str = "\
 Examples:
-  reduce-server run --servers red1,red2 -- torchrun --nnodes 4 --rdzv-endpoint gpu1 train.py
-  reduce-server run --servers red1,red2 -- mpirun --hostfile hosts python train.py
+  reduce-server run -- torchrun --nnodes 4 --rdzv-endpoint gpu1 train.py
+  reduce-server run --servers red1,red2 -- deepspeed --hostfile hosts train.py
   reduce-server run --servers red1,red2 --dry-run -- srun python train.py
 
-NCCL variables that you set, also in nccl.conf, keep their values.";
+NCCL variables that you set, also in nccl.conf, keep their values, except NCCL_NET_PLUGIN.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// host[:port],... With none, the workers reduce among themselves [default: SUMCAST_SERVERS]
-    #[arg(long, value_name = "LIST")]
-    servers: Vec<String>,
-
-    /// The shared secret, at this path on every host [default: SUMCAST_TOKEN or SUMCAST_TOKEN_FILE]
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-
-    /// The plugin library or its folder [default: SUMCAST_PLUGIN, or look beside this program and
-    /// in the library folders]
-    #[arg(long, value_name = "PATH")]
-    plugin: Option<PathBuf>,
-
-    /// Nodes in the job, for the number of NCCL channels [default: torchrun's or Slurm's count]
-    #[arg(long, value_name = "N", value_parser = plan::workers_parser())]
-    workers: Option<usize>,
-
-    /// Each worker's link, for the number of NCCL channels [default: SUMCAST_LINK_RATE or 10G]
-    #[arg(long, alias = "link-rate", value_name = "RATE", value_parser = parse_rate)]
-    link: Option<u64>,
-
-    /// How long to wait for the servers to answer
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_timeout)]
-    timeout: Duration,
-
-    /// Do not ask the servers first, as on a login node that cannot reach them
-    #[arg(long)]
-    no_check: bool,
+    #[command(flatten)]
+    preparation: Preparation,
 
     /// Print the variables and the command, and run nothing
     #[arg(long)]
@@ -79,66 +59,62 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+impl Args {
+    /// Whether `run` also runs on the job's first node, and says there what this one would.
+    pub fn repeats_first_node(&self) -> bool {
+        !self.dry_run && Job::new(self.command.clone()).is_on_later_node()
+    }
+}
+
 pub fn main(args: &Args) -> Result<()> {
     let mut job = Job::new(args.command.clone());
-    let launcher = Launcher::detect(&job.words);
-    job.assigned = launcher.assignments(&job);
-    apply_flags(args, &mut job)?;
-    token::fix_path(&mut job)?;
-    let settings = Settings::from_lookup(&|name| job.get(name))?;
-
-    let link = args.link.or(settings.link_rate);
-    let channels_for = |job: &Job, link| variables::channels(job, &settings, args.workers, link);
-    let channels = channels_for(&job, link);
-    if link.is_none()
-        && job.get("NCCL_MIN_NCHANNELS").is_none()
-        && let Some(own) = sumcast_hardware::link_rate(Ipv4Addr::UNSPECIFIED.into())
-        && channels_for(&job, Some(own)) > channels
-    {
-        let own = format_rate(own as f64).replace(' ', "");
-        warn!(
-            "{channels} NCCL channels may not fill this host's link: pass --link {own} everywhere"
-        );
-    }
-    let plugin = args.plugin.clone().or_else(|| job.get("SUMCAST_PLUGIN").map(PathBuf::from));
-    variables::add(&mut job, plugin.as_deref(), channels)?;
-
-    if settings.servers.is_empty() {
-        ensure!(
-            settings.worker_shards != WorkerShards::Off,
-            "nothing could reduce: pass --servers, or unset SUMCAST_WORKER_SHARDS=off"
-        );
-        info!("no servers given: the workers reduce among themselves");
-    } else if !args.no_check {
-        servers::check(&settings, args.timeout)?;
-    }
-    launcher.forward(&mut job);
-
+    let is_watchable = prepare(args, &mut job)?;
     if args.dry_run {
         return Ok(args.format.print(&dry_run::Report::new(&job))?);
+    }
+    if is_watchable && !job.is_on_later_node() {
+        watcher::start(&mut job);
     }
     exec::launch(&job)
 }
 
-fn apply_flags(args: &Args, job: &mut Job) -> Result<()> {
-    if !args.servers.is_empty() {
-        let servers = parse_servers(&args.servers.join(",")).context("--servers")?;
-        // Most likely a script's variable was unset, and the job would quietly run slower.
-        ensure!(!servers.is_empty(), "--servers is empty; leave it out to run with no servers");
-        let names: Vec<_> = servers.iter().map(ToString::to_string).collect();
-        job.set("SUMCAST_SERVERS", names.join(","));
+/// Returns whether this host's own processes should load the plugin.
+fn prepare(args: &Args, job: &mut Job) -> Result<bool> {
+    let script = Script::read(&job.words);
+    let launcher = Launcher::detect(&job.words);
+    let container = Container::detect(job, launcher, &script);
+    let is_direct = launcher == Launcher::Local && container.is_none();
+    job.assigned = launcher.assignments(job);
+    job.assigned.extend(container.iter().flat_map(|it| it.assignments(&job.words)));
+    let env_file = EnvFile::read(job, &script, is_direct)?;
+
+    let Some(Prepared { plugin, is_strict }) = args.preparation.prepare(job)? else {
+        return Ok(false);
+    };
+    let obstacle = reach::obstacle(&script, launcher, container.is_some());
+    conflicts::report(obstacle.iter(), is_strict)?;
+    if let Some(plugin) = plugin.as_ref().filter(|_| container.is_none()) {
+        let is_kept = obstacle.is_none() && script.keeps_library_path();
+        loader::name_plugin(job, plugin, |path| match &env_file {
+            Some(file) => is_kept && file.takes_library_path(path),
+            None => is_kept && !(is_direct && deepspeed::may_run(&script)),
+        });
     }
-    if let Some(path) = &args.token_file {
-        job.set("SUMCAST_TOKEN_FILE", path.to_str().context("--token-file is not a UTF-8 path")?);
-        // The flag wins, as it does for `serve`. Ranks take a blank for unset.
-        if job.get("SUMCAST_TOKEN").is_some() {
-            job.set("SUMCAST_TOKEN", "");
-        }
+    let spare_token = token::keep_off_command_lines(job, &script)?;
+    variables::pack(job, spare_token);
+    if let Some(file) = env_file {
+        file.extend(job)?;
     }
-    let plugin = args.plugin.as_ref().map(|_| "NCCL_NET_PLUGIN");
-    let mut flagged = job.added.keys().map(String::as_str).chain(plugin);
-    if let Some(name) = flagged.find(|&name| job.assigned.contains_key(name)) {
-        bail!("both a flag and the command set {name}; remove one");
+    if let Some(container) = container {
+        container.forward(job, plugin.as_deref())?;
     }
-    Ok(())
+    launcher.forward(job);
+
+    let is_watchable = is_direct && obstacle.is_none() && reach::stays_here(&script);
+    if !is_watchable {
+        info!(
+            "rank 0 prints a summary at the end; if it prints none, NCCL did not load the plugin"
+        );
+    }
+    Ok(is_watchable)
 }

@@ -56,5 +56,6 @@ def report(result: object) -> None:
         "result": result,
         "plugin_loaded": "sumcast.so" in Path("/proc/self/maps").read_text(),
         "nccl_settings": {k: v for k, v in os.environ.items() if k.startswith("NCCL_")},
+        "plugin": os.environ.get("SUMCAST_PLUGIN", ""),
     }
     Path(os.environ["XTASK_RESULT"]).write_text(json.dumps(record))

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod interfaces;
+pub mod packed;
 mod rdma;
 
 use std::collections::HashMap;
@@ -20,7 +21,8 @@ pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// The variables of this process and of `nccl.conf`. Any name may stand in those files.
 #[derive(Clone, Default)]
 pub struct Environment {
-    from_files: HashMap<String, String>,
+    /// From the files, and then from the [`packed`] variable.
+    fallbacks: HashMap<String, String>,
 }
 
 impl Environment {
@@ -30,7 +32,16 @@ impl Environment {
         // NCCL asks the password database, whatever HOME says.
         let in_home = || Some(User::from_uid(Uid::current()).ok()??.dir.join(".nccl.conf"));
         let users = named.map(PathBuf::from).or_else(in_home);
-        Self::with_files(users.as_deref().into_iter().chain([Path::new("/etc/nccl.conf")]))
+        let files = users.as_deref().into_iter().chain([Path::new("/etc/nccl.conf")]);
+        let mut environment = Self::with_files(files);
+        let mut packed = packed::unpack(&environment.get(packed::VARIABLE).unwrap_or_default());
+        // A token that has arrived needs no file, which this host may lack.
+        if environment.get("SUMCAST_TOKEN").is_some_and(|token| !token.is_empty()) {
+            packed.remove("SUMCAST_TOKEN_FILE");
+        }
+        packed.extend(environment.fallbacks);
+        environment.fallbacks = packed;
+        environment
     }
 
     /// The first value of a name wins. A file that cannot be read counts as empty.
@@ -41,7 +52,7 @@ impl Environment {
                 from_files.entry(name.to_owned()).or_insert_with(|| value.to_owned());
             }
         }
-        Self { from_files }
+        Self { fallbacks: from_files }
     }
 
     /// The value without the space around it: NCCL copies its files into the environment as they
@@ -49,7 +60,7 @@ impl Environment {
     pub fn get(&self, name: &str) -> Option<String> {
         match env::var_os(name) {
             Some(value) => Some(value.to_string_lossy().trim().to_owned()),
-            None => self.from_files.get(name).cloned(),
+            None => self.fallbacks.get(name).cloned(),
         }
     }
 

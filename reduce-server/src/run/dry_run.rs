@@ -17,12 +17,12 @@ pub struct Report {
 
 impl Report {
     pub fn new(job: &Job) -> Self {
+        let shown = |(name, value): (&String, &String)| {
+            let is_secret = name.ends_with("SUMCAST_TOKEN") && !value.is_empty();
+            (name.clone(), if is_secret { "...".into() } else { redact(job, value) })
+        };
         Self {
-            variables: job
-                .added
-                .iter()
-                .map(|(name, value)| (name.clone(), redact(job, value)))
-                .collect(),
+            variables: job.added.iter().map(shown).collect(),
             command: job.words.iter().map(|word| redact(job, word)).collect(),
         }
     }

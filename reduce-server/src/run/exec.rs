@@ -1,6 +1,10 @@
 //! Replaces this process with the job's launcher.
 
+use std::fs::{DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{fmt, io};
 
@@ -13,8 +17,16 @@ use super::token::redact;
 /// launcher's own.
 pub fn launch(job: &Job) -> Result<()> {
     let (program, arguments) = job.words.split_first().context("no command to run")?;
+    for (path, text) in &job.files {
+        write_private(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     let cause = Command::new(program).args(arguments).envs(&job.added).exec();
     Err(CannotExecute { program: redact(job, program), cause }.into())
+}
+
+fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
 }
 
 /// Ends `run` with the status that a shell would give.

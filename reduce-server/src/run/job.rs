@@ -2,8 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::path::PathBuf;
 
+use sumcast_allreduce::Settings;
 use sumcast_nccl_settings::Environment;
+
+use super::watcher;
+
+/// The plugin's variables beside those of [`Settings`].
+pub const PLUGIN_VARIABLES: [&str; 4] =
+    ["SUMCAST_JOB", "SUMCAST_METRICS", "SUMCAST_STRICT", "SUMCAST_SUMMARY"];
 
 /// Whether NCCL or the plugin reads the variable.
 pub fn is_setting(name: &str) -> bool {
@@ -21,6 +29,10 @@ pub struct Job {
     pub inherited: BTreeMap<String, String>,
     /// Has the user's settings in nccl.conf, which any variable would override.
     pub configured: Environment,
+    /// Added variables that are no settings, and yet must reach the ranks.
+    pub carried: BTreeSet<String>,
+    /// To be written before the launch, for this user alone.
+    pub files: Vec<(PathBuf, String)>,
 }
 
 impl Job {
@@ -42,6 +54,11 @@ impl Job {
         self.added.insert(name.into(), value.into());
     }
 
+    pub fn carry(&mut self, name: &str, value: impl Into<String>) {
+        self.set(name, value);
+        self.carried.insert(name.into());
+    }
+
     /// The user's value is exported too: ranks must agree, and other hosts may lack this nccl.conf.
     pub fn set_default(&mut self, name: &str, default: impl Into<String>) {
         self.set(name, self.get(name).unwrap_or_else(|| default.into()));
@@ -51,8 +68,36 @@ impl Job {
     pub fn names_to_forward(&self) -> Vec<String> {
         let names: BTreeSet<_> = self.added.keys().chain(self.inherited.keys()).collect();
         // With one host's identity, NCCL would take all ranks for neighbours.
-        let shared = |name: &&String| is_setting(name) && *name != "NCCL_HOSTID";
-        names.into_iter().filter(shared).cloned().collect()
+        let local = ["NCCL_HOSTID", watcher::VARIABLE];
+        let shared = |name: &&String| is_setting(name) && !local.contains(&name.as_str());
+        names.into_iter().filter(shared).chain(&self.carried).cloned().collect()
+    }
+
+    /// Those of the plugin's own variables that are set, but never the token.
+    pub fn settings(&self) -> BTreeMap<&'static str, String> {
+        let names = Settings::VARIABLES.iter().chain(&PLUGIN_VARIABLES);
+        let names =
+            names.filter(|name| name.starts_with("SUMCAST_") || name.starts_with("OPTCAST_"));
+        let names = names.filter(|&&name| name != "SUMCAST_TOKEN");
+        names.filter_map(|&name| Some((name, self.get(name)?))).collect()
+    }
+
+    /// The value of the first of a launcher's `flags` in the command, or else of its `variables`.
+    pub fn launcher_option(&self, flags: &[&str], variables: &[&str]) -> Option<String> {
+        let words = self.words.iter().filter_map(|word| word.to_str());
+        let mut parts = words.flat_map(|word| word.splitn(2, '='));
+        // These launchers take `-` and `_` alike.
+        let flag = parts.find(|part| flags.contains(&part.replace('_', "-").as_str()));
+        let given = flag.and_then(|_| parts.next()).map(String::from);
+        given.or_else(|| variables.iter().find_map(|name| self.get(name)))
+    }
+
+    /// Whether the job is started on each of its nodes, and this is not the first.
+    pub fn is_on_later_node(&self) -> bool {
+        let variables =
+            ["PET_NODE_RANK", "SKYPILOT_NODE_RANK", "SLURM_PROCID", "JOB_COMPLETION_INDEX"];
+        let rank = self.launcher_option(&["--node-rank", "--machine-rank"], &variables);
+        rank.and_then(|rank| rank.parse::<u32>().ok()).is_some_and(|rank| rank > 0)
     }
 }
 

@@ -4,7 +4,7 @@
 
 mod hydra;
 mod open_mpi;
-mod slurm;
+pub mod slurm;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -21,7 +21,7 @@ const WRAPPERS: [&str; 12] = [
     "time", "timeout",
 ];
 
-const MPI_LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "orterun"];
+pub const MPI_LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "orterun"];
 
 /// With the position of its name among the command's words.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,15 +42,6 @@ impl Launcher {
                 name if MPI_LAUNCHERS.contains(&name) => return Self::ask_mpi(word, at),
                 _ => {}
             }
-        }
-        // Ranks with and without the plugin would fail to connect, and only after the queue.
-        let parts = words.iter().flat_map(|word| text(word).split([' ', '\n', ';', '&']));
-        let mut names = parts.map(|part| program_name(part.as_ref()));
-        if let Some(name) = names.find(|name| MPI_LAUNCHERS.contains(name)) {
-            warn!(
-                "another program starts {name}, which then may not pass the variables to other \
-                 hosts: put `reduce-server run` directly before it"
-            );
         }
         Self::Local
     }
@@ -126,13 +117,13 @@ fn env_items(words: &[OsString]) -> Vec<String> {
 }
 
 /// `mpirun` for `/usr/bin/mpirun.openmpi`.
-fn program_name(word: &OsStr) -> &str {
+pub fn program_name(word: &OsStr) -> &str {
     let name = Path::new(word).file_name().map_or("", text);
     [".openmpi", ".mpich", ".hydra"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
 }
 
 /// A word that is not UTF-8 is no flag of ours.
-fn text(word: &OsStr) -> &str {
+pub fn text(word: &OsStr) -> &str {
     word.to_str().unwrap_or_default()
 }
 
@@ -142,7 +133,7 @@ fn flag(word: &OsStr) -> Option<&str> {
 }
 
 /// Adds the names that a list of `NAME` and `NAME=value` lacks.
-fn extend_list(list: &str, separator: &str, names: &[String]) -> String {
+pub fn extend_list(list: &str, separator: &str, names: &[String]) -> String {
     let listed =
         |name: &str| list.split(separator).any(|item| item.split('=').next() == Some(name));
     let missing = names.iter().map(String::as_str).filter(|name| !listed(name));

@@ -1,18 +1,47 @@
 //! Finds and checks the plugin library. NCCL passes over one that it cannot load without a warning.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSymbol, ReadCache};
-use tracing::warn;
+use tracing::{info, warn};
+
+use super::job::Job;
+use super::loader::{self, LIBRARY_PATH, libraries_under};
 
 const NAMES: [&str; 2] = ["libnccl-net-sumcast.so", "libnccl_net_sumcast.so"];
 /// NCCL copies the name into 255 bytes, with its terminator.
 const MAX_PATH_LEN: usize = 254;
 
-/// The value for `NCCL_NET_PLUGIN`: an absolute path, since ranks may run in other folders.
-pub fn find(given: Option<&Path>) -> Result<String> {
+pub fn is_ours(name: &str) -> bool {
+    name.to_lowercase().contains("sumcast")
+}
+
+/// The file to load, or none where the user's own `NCCL_NET_PLUGIN` stands.
+pub fn choose(job: &mut Job, flag: Option<&Path>) -> Result<Option<PathBuf>> {
+    const NAME: &str = "NCCL_NET_PLUGIN";
+    let given = flag.map(PathBuf::from).or_else(|| job.get("SUMCAST_PLUGIN").map(PathBuf::from));
+    match job.get(NAME) {
+        // The command has the last word, whatever `run` exports.
+        Some(chosen) if job.assigned.contains_key(NAME) || given.is_none() && is_ours(&chosen) => {
+            check_chosen(&chosen, &job.get(LIBRARY_PATH).unwrap_or_default())?;
+            job.set(NAME, chosen);
+            Ok(None)
+        }
+        inherited => {
+            let path = find(given.as_deref())?;
+            if let Some(other) = inherited.filter(|name| !is_ours(name)) {
+                info!("Sumcast's plugin takes the place of {NAME}={other}");
+            }
+            job.set(NAME, "sumcast");
+            Ok(Some(path))
+        }
+    }
+}
+
+/// An absolute path, since ranks may run in other folders.
+fn find(given: Option<&Path>) -> Result<PathBuf> {
     let path = match given {
         Some(folder) if folder.is_dir() => search(&[folder.into()])?,
         Some(file) => {
@@ -24,25 +53,23 @@ pub fn find(given: Option<&Path>) -> Result<String> {
         None => search(&usual_folders())?,
     };
     let path = std::path::absolute(path)?;
-    let usable = path.to_str().filter(|text| text.len() <= MAX_PATH_LEN && !text.contains(','));
-    let Some(text) = usable else {
-        bail!(
-            "NCCL cannot load the plugin from {}: the path must be UTF-8, with no comma, and at \
-             most {MAX_PATH_LEN} bytes; move the file or link to it",
-            path.display()
-        );
-    };
+    ensure!(
+        path.to_str().is_some_and(|text| text.len() <= MAX_PATH_LEN && !text.contains(',')),
+        "NCCL cannot load the plugin from {}: the path must be UTF-8, with no comma, and at most \
+         {MAX_PATH_LEN} bytes; move the file or link to it",
+        path.display()
+    );
     check_exports(&path)?;
-    Ok(text.into())
+    Ok(path)
 }
 
 /// Judges the user's own `NCCL_NET_PLUGIN`, which may be a list.
-pub fn check_chosen(chosen: &str, library_path: &str) -> Result<()> {
-    let is_ours = |name: &str| name.to_lowercase().contains("sumcast");
+fn check_chosen(chosen: &str, library_path: &str) -> Result<()> {
     for name in chosen.split(',').map(str::trim) {
         let path = Path::new(name);
         if !name.contains('/') {
-            if is_ours(name) && !loader_finds(name, library_path) {
+            let files = [name.into(), format!("libnccl-net-{name}.so")];
+            if is_ours(name) && files.iter().all(|it| loader::find(it, library_path).is_none()) {
                 warn!(
                     "NCCL_NET_PLUGIN={name} is in none of this host's library folders. Unless the \
                      job's hosts have it, set LD_LIBRARY_PATH or pass --plugin"
@@ -56,26 +83,7 @@ pub fn check_chosen(chosen: &str, library_path: &str) -> Result<()> {
             }
         }
     }
-    if !is_ours(chosen) {
-        warn!(
-            "NCCL_NET_PLUGIN={chosen} seems to name another plugin, so the job will not use \
-             Sumcast: unset it, or pass --plugin"
-        );
-    }
     Ok(())
-}
-
-/// Whether the dynamic loader has either of the files that NCCL asks it for.
-fn loader_finds(name: &str, library_path: &str) -> bool {
-    let mut folders: Vec<_> = std::env::split_paths(library_path).collect();
-    folders.extend(["/", "/usr"].map(Path::new).into_iter().flat_map(libraries_under));
-    // The cache holds its paths as C strings.
-    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
-    [name.into(), format!("libnccl-net-{name}.so")].iter().any(|file| {
-        let end = format!("/{file}");
-        folders.iter().any(|folder| folder.join(file).is_file())
-            || cache.split(|&byte| byte == 0).any(|path| path.ends_with(end.as_bytes()))
-    })
 }
 
 fn search(folders: &[PathBuf]) -> Result<PathBuf> {
@@ -115,11 +123,6 @@ fn usual_folders() -> Vec<PathBuf> {
 
 fn own_folder() -> Option<PathBuf> {
     Some(std::env::current_exe().ok()?.parent()?.into())
-}
-
-fn libraries_under(prefix: &Path) -> [PathBuf; 3] {
-    let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-    ["lib", "lib64", &multiarch].map(|folder| prefix.join(folder))
 }
 
 /// Reads the file and does not load it, since it may be built for the job's hosts alone.

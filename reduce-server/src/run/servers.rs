@@ -8,9 +8,10 @@ use sumcast_allreduce::{MAX_SERVERS, Settings};
 use sumcast_console::{count, one_line};
 use tracing::{info, warn};
 
+use super::conflicts;
 use crate::access;
 
-pub fn check(settings: &Settings, timeout: Duration) -> Result<()> {
+pub fn check(settings: &Settings, timeout: Duration, is_strict: bool) -> Result<()> {
     let mut answers = access::query_all(&settings.servers, &settings.access, timeout);
     // A job uses a server once, however many of its names and addresses are listed.
     let mut seen = BTreeSet::new();
@@ -36,14 +37,15 @@ pub fn check(settings: &Settings, timeout: Duration) -> Result<()> {
         }
     }
     let ready = answers.len() - problems.len();
-    ensure!(
-        ready > 0,
-        "no server is ready:\n  {}\nStart `reduce-server serve` there, or pass --no-check to run anyway",
-        problems.join("\n  ")
-    );
-    for problem in problems {
-        warn!("{problem}; the job starts without it");
+    if ready == 0 && !is_strict {
+        warn!(
+            "no server is ready, so the job starts without them, and takes in any that come up:\n  {}",
+            problems.join("\n  ")
+        );
+        return Ok(());
     }
+    let effect = if is_strict { "" } else { "; the job starts without it" };
+    conflicts::report(problems.iter().map(|problem| format!("{problem}{effect}")), is_strict)?;
     info!("{ready} of {} ready", count(answers.len(), "server"));
     Ok(())
 }

@@ -1,15 +1,15 @@
-//! The NCCL variables that a job needs, and warnings about those of the user's that defeat them.
+//! The variables that a job needs.
 
-use std::path::Path;
+use std::net::Ipv4Addr;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use sumcast_allreduce::plan::predict;
-use sumcast_allreduce::{MAX_RANKS, MAX_SERVERS, ServerName, Settings, Wire};
-use sumcast_nccl_settings::parse_integer;
+use sumcast_allreduce::{MAX_RANKS, MAX_SERVERS, ServerName, Settings, Wire, settings};
+use sumcast_nccl_settings::packed;
+use sumcast_units::format_rate;
 use tracing::warn;
 
-use super::job::{Job, is_setting};
-use super::{plugin, token};
+use super::job::Job;
 
 /// Fewer would save little, and leave no room for a link that is faster than `run` was told.
 const MIN_CHANNELS: u32 = 8;
@@ -17,31 +17,39 @@ const MIN_CHANNELS: u32 = 8;
 const MAX_CHANNELS: u32 = 32;
 const UNKNOWN_LINK_RATE: u64 = 10_000_000_000;
 
-/// Variables of the `SUMCAST_` family beside those of [`Settings`].
-const OTHER_VARIABLES: [&str; 1] = ["SUMCAST_PLUGIN"];
-
-pub fn add(job: &mut Job, plugin: Option<&Path>, channels: u32) -> Result<()> {
-    match job.get("NCCL_NET_PLUGIN") {
-        // The command has the last word, whatever `run` exports.
-        Some(chosen) if plugin.is_none() || job.assigned.contains_key("NCCL_NET_PLUGIN") => {
-            plugin::check_chosen(&chosen, &job.get("LD_LIBRARY_PATH").unwrap_or_default())?;
-            job.set("NCCL_NET_PLUGIN", chosen);
-        }
-        _ => job.set("NCCL_NET_PLUGIN", plugin::find(plugin)?),
+/// Returns the number of channels that fill the links.
+pub fn add(
+    job: &mut Job,
+    settings: &Settings,
+    workers: Option<usize>,
+    link: Option<u64>,
+    is_strict: bool,
+) -> u32 {
+    let needed = channels(job, settings, workers, link);
+    if link.is_none()
+        && job.get("NCCL_MIN_NCHANNELS").is_none()
+        && let Some(own) = sumcast_hardware::link_rate(Ipv4Addr::UNSPECIFIED.into())
+        && channels(job, settings, workers, Some(own)) > needed
+    {
+        let own = format_rate(own as f64).replace(' ', "");
+        warn!("{needed} NCCL channels may not fill this host's link: pass --link {own} everywhere");
     }
     // NCCL 2.28 forgets a plugin's name when it unloads it with the last communicator.
     job.set_default("NCCL_NET_PLUGIN_REF_COUNT", "1");
     job.set_default("NCCL_COLLNET_ENABLE", "1");
-    job.set_default("NCCL_MIN_NCHANNELS", channels.to_string());
+    job.set_default("NCCL_MIN_NCHANNELS", needed.to_string());
     // The plugin reports fallbacks and failovers through NCCL's log, which is off by default.
     job.set_default("NCCL_DEBUG", "WARN");
-    warn_of_conflicts(job, channels);
-    Ok(())
+    if is_strict {
+        // NCCL then fails where the plugin does not load.
+        job.set_default("NCCL_NET", "Sumcast");
+    }
+    needed
 }
 
 /// Depends on nothing that this host detects: with torchrun every host works it out for itself,
 /// and NCCL needs the same number on all.
-pub fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option<u64>) -> u32 {
+fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option<u64>) -> u32 {
     let servers = settings.servers.len();
     let workers = workers.or_else(|| node_count(job)).unwrap_or(servers).clamp(2, MAX_RANKS);
     let link = link.unwrap_or(UNKNOWN_LINK_RATE);
@@ -53,66 +61,38 @@ pub fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Op
     (factor * needs.fold(MIN_CHANNELS, u32::max)).min(MAX_CHANNELS)
 }
 
-/// From torchrun's `--nnodes N` or `--nnodes=MIN:MAX`, or from the Slurm allocation.
+/// From a launcher's flag, such as torchrun's `--nnodes=MIN:MAX`, or from the scheduler.
 fn node_count(job: &Job) -> Option<usize> {
-    let words = job.words.iter().filter_map(|word| word.to_str());
-    let mut parts = words.flat_map(|word| word.splitn(2, '='));
-    let given = parts.find(|&part| part == "--nnodes").and_then(|_| parts.next()).map(String::from);
-    given.or_else(|| job.get("SLURM_JOB_NUM_NODES"))?.rsplit(':').next()?.parse().ok()
+    let flags = ["--nnodes", "--num-machines", "--num-nodes"];
+    let variables = ["SLURM_JOB_NUM_NODES", "PET_NNODES", "SKYPILOT_NUM_NODES"];
+    job.launcher_option(&flags, &variables)?.rsplit(':').next()?.parse().ok()
 }
 
-fn warn_of_conflicts(job: &Job, channels: u32) {
-    let check = |name: &str, is_fine: &dyn Fn(&str) -> bool, effect: &str| {
-        if let Some(value) = job.get(name).filter(|value| !is_fine(&value.to_lowercase())) {
-            warn!("{name}={value} {effect}");
-        }
-    };
-    let bypasses = "keeps all-reduce away from Sumcast: unset it";
-    check("NCCL_COLLNET_ENABLE", &|value| parse_integer(value) == Some(1), bypasses);
-    check("NCCL_NET", &|value| value.contains("sumcast"), bypasses);
-    check("NCCL_ALGO", &|value| allows_for_all_reduce(value, "collnet"), bypasses);
-    // CollNet has no other protocol.
-    check("NCCL_PROTO", &|value| allows_for_all_reduce(value, "simple"), bypasses);
-    check(
-        "NCCL_COLLNET_NODE_THRESHOLD",
-        &|value| parse_integer(value) <= Some(3),
-        "keeps groups of fewer nodes away from Sumcast",
-    );
-    check(
-        "NCCL_TUNER_PLUGIN",
-        &|value| value.contains("sumcast"),
-        "replaces Sumcast's tuner, so NCCL may prefer another algorithm",
-    );
-    for name in ["NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"] {
-        check(
-            name,
-            &|value| parse_integer(value) >= Some(channels.into()),
-            &format!("may leave the links idle: {channels} channels fill them"),
+/// Refuses what the plugin could only warn of, and would once the job is running.
+pub fn check_reporting(job: &Job) -> Result<()> {
+    if let Some(address) = job.get("SUMCAST_METRICS") {
+        let port = address.trim().rsplit(':').next().unwrap_or_default();
+        ensure!(
+            port.parse::<u16>().is_ok() && !address.trim().starts_with(':'),
+            "SUMCAST_METRICS: {address:?} is not ADDRESS:PORT, such as 0.0.0.0:9920"
         );
     }
-    check(
-        "NCCL_DEBUG",
-        &|value| !["version", "none"].contains(&value),
-        "hides the plugin's warnings: WARN shows them",
-    );
-
-    let names = job.inherited.keys().chain(job.assigned.keys());
-    for name in names.filter(|name| name.starts_with("SUMCAST_") && is_setting(name)) {
-        if !Settings::VARIABLES.iter().chain(&OTHER_VARIABLES).any(|known| known == name) {
-            warn!("{name} is not one of Sumcast's variables: check its spelling");
-        }
+    let summary = job.get("SUMCAST_SUMMARY").map(|value| value.trim().to_lowercase());
+    if let Some(value) = summary.filter(|value| value != "on" && value != "off") {
+        bail!("SUMCAST_SUMMARY: {value:?} is not one of on, off");
     }
-    if token::is_in_command(job) {
-        warn!("any user can read the token in this command: export SUMCAST_TOKEN instead");
-    }
+    Ok(())
 }
 
-/// Reads `[collective:][^]list;...`, where the last clause that covers all-reduce decides.
-fn allows_for_all_reduce(value: &str, choice: &str) -> bool {
-    let clauses = value.split(';').map(str::trim).filter(|clause| !clause.is_empty());
-    let mut lists = clauses.filter_map(|clause| match clause.split_once(':') {
-        Some((collective, list)) => (collective.trim() == "allreduce").then_some(list.trim()),
-        None => Some(clause),
-    });
-    lists.next_back().is_none_or(|list| list.contains(choice) != list.starts_with('^'))
+/// Repeats the settings in a variable that any launcher of NCCL jobs forwards.
+pub fn pack(job: &mut Job, spare_token_file: Option<String>) {
+    // Ranks in a container or behind ssh do not see the scheduler's variables.
+    if let Some(name) = settings::job::from_lookup(&|name| job.get(name)) {
+        job.set("SUMCAST_JOB", name);
+    }
+    let mut settings = job.settings();
+    settings.extend(spare_token_file.map(|path| ("SUMCAST_TOKEN_FILE", path)));
+    if !settings.is_empty() || job.get(packed::VARIABLE).is_some() {
+        job.set(packed::VARIABLE, packed::pack(settings));
+    }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::run::run;
+use crate::run::{PLUGIN_FOLDER, run};
 use crate::support::{Run, clean};
 
 const TOKEN: &str = "correct-horse";
@@ -17,8 +17,7 @@ shift
 echo "$*" >> remote-command
 exec env -i PATH="$PATH" HOME="$PWD" TMPDIR="$PWD" sh -c "$*"
 "#;
-const RANK: &str =
-    r#"echo "$SUMCAST_SERVERS $SUMCAST_TOKEN $NCCL_COLLNET_ENABLE $NCCL_DEBUG $OWN""#;
+const RANK: &str = r#"echo "$SUMCAST_SERVERS $SUMCAST_TOKEN $NCCL_COLLNET_ENABLE $LD_LIBRARY_PATH $NCCL_DEBUG $OWN""#;
 
 /// What each rank prints. `RANK` in `words` stands for one rank on the other host.
 fn ranks_see(mut mpirun: Command, words: &str, variables: &[(&str, &str)]) -> Vec<String> {
@@ -56,7 +55,7 @@ fn every_rank_gets_the_variables_however_the_user_forwards_theirs() {
         ("mpirun", "--app app", &[], "WARN"),
     ] {
         let command = run(&format!("--no-check --servers a,b:7 -- {launcher}"));
-        let expected = format!("a:8918,b:7 {TOKEN} 1 {rest}");
+        let expected = format!("a:8918,b:7 {TOKEN} 1 {PLUGIN_FOLDER} {rest}");
         assert_eq!(ranks_see(command, words, variables), [&*expected; 2], "{words}");
     }
 }

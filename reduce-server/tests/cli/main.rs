@@ -5,7 +5,10 @@
 mod access;
 mod config;
 mod demo;
+mod doctor;
 mod drain;
+mod env;
+mod forwarding;
 mod launchers;
 mod metrics;
 mod plan;

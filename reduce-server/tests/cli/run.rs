@@ -8,12 +8,18 @@ use serde_json::{Value, json};
 
 use crate::support::{PROGRAM, Run, Server, assert_has, clean, program};
 
+pub const PLUGIN_FOLDER: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/stand-in");
+
 /// `run` only reads the plugin's symbols, so a library with one of them can stand in.
-static PLUGIN: LazyLock<String> = LazyLock::new(|| {
+pub static PLUGIN: LazyLock<String> = LazyLock::new(|| {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::write(folder.path().join("table.c"), "int ncclCollNetPlugin_v11 = 1;\n").unwrap();
-    clean("cc").args(["-shared", "-o", "table.so", "table.c"]).current_dir(&folder).exits(0);
-    let path = format!("{}/libsumcast-stand-in.so", env!("CARGO_TARGET_TMPDIR"));
+    clean("cc")
+        .args(["-shared", "-Wl,-soname,libnccl-net-sumcast.so", "-o", "table.so", "table.c"])
+        .current_dir(&folder)
+        .exits(0);
+    fs::create_dir_all(PLUGIN_FOLDER).unwrap();
+    let path = format!("{PLUGIN_FOLDER}/libnccl-net-sumcast.so");
     fs::rename(folder.path().join("table.so"), &path).unwrap();
     path
 });
@@ -24,7 +30,7 @@ pub fn run(words: &str) -> Command {
     command
 }
 
-fn dry_run(words: &str) -> Command {
+pub fn dry_run(words: &str) -> Command {
     run(&format!("--no-check --dry-run --format json {words}"))
 }
 
@@ -37,7 +43,8 @@ fn the_job_gets_the_variables() {
         &printed.stdout,
         &[
             &format!("SUMCAST_SERVERS={}\n", server.address),
-            &format!("NCCL_NET_PLUGIN={}\n", *PLUGIN),
+            "NCCL_NET_PLUGIN=sumcast\n",
+            &format!("LD_LIBRARY_PATH={PLUGIN_FOLDER}\n"),
             "NCCL_COLLNET_ENABLE=1\n",
             "NCCL_MIN_NCHANNELS=8\n",
             "NCCL_DEBUG=WARN\n",
@@ -68,16 +75,70 @@ fn the_users_values_stand_wherever_they_were_set() {
     fs::write(&conf, "NCCL_MIN_NCHANNELS=4\nNCCL_DEBUG=TRACE\n").unwrap();
     let mut command = dry_run("-- srun --export=ALL,NCCL_COLLNET_ENABLE=0 app");
     command.env("NCCL_CONF_FILE", conf.path()).env("NCCL_DEBUG", "INFO");
-    let printed = command.env_remove("SUMCAST_PLUGIN").env("NCCL_NET_PLUGIN", "ofi").exits(0);
+    let printed = command.env_remove("SUMCAST_PLUGIN").env("NCCL_NET_PLUGIN", &*PLUGIN).exits(0);
     let expected = json!({
         "NCCL_COLLNET_ENABLE": "0",
         "NCCL_DEBUG": "INFO",
         "NCCL_MIN_NCHANNELS": "4",
-        "NCCL_NET_PLUGIN": "ofi",
+        "NCCL_NET_PLUGIN": *PLUGIN,
         "NCCL_NET_PLUGIN_REF_COUNT": "1",
     });
     assert_eq!(serde_json::from_str::<Value>(&printed.stdout).unwrap()["variables"], expected);
-    assert_has(&printed.stderr, &["NCCL_COLLNET_ENABLE=0 keeps", "=ofi seems to name another"]);
+    assert_has(&printed.stderr, &["NCCL_COLLNET_ENABLE=0 keeps"]);
+}
+
+#[test]
+fn another_plugin_is_replaced_unless_the_network_needs_it() {
+    let printed = run("-- printenv NCCL_NET_PLUGIN").env("NCCL_NET_PLUGIN", "spcx").exits(0);
+    assert_eq!(printed.stdout, "sumcast\n");
+    assert_has(&printed.stderr, &["takes the place of NCCL_NET_PLUGIN=spcx"]);
+
+    let on_efa = |words: &str, code| {
+        program(words).env("NCCL_NET_PLUGIN", "ofi").env("FI_PROVIDER", "efa").exits(code)
+    };
+    let printed = on_efa("run --servers a -- env", 0);
+    assert_has(&printed.stderr, &["EFA needs its own NCCL plugin"]);
+    let set = printed.stdout.lines().filter_map(|line| line.split('=').next());
+    assert_eq!(Vec::from_iter(set), ["FI_PROVIDER", "NCCL_CONF_FILE", "NCCL_NET_PLUGIN", "PATH"]);
+    assert_has(&on_efa("run --strict -- env", 1).stderr, &["EFA", "--strict"]);
+    let forced = on_efa(&format!("run --plugin {PLUGIN_FOLDER} -- env"), 0);
+    assert_has(&forced.stdout, &["NCCL_NET_PLUGIN=sumcast"]);
+}
+
+#[test]
+fn flags_reach_the_ranks() {
+    let report = dry_run("--servers red[8-9] --link 12345M --strict --job a;b -- app").json();
+    for (name, value) in [
+        ("SUMCAST_SERVERS", "red8:8918,red9:8918"),
+        ("SUMCAST_LINK_RATE", "12345000000bit/s"),
+        ("SUMCAST_STRICT", "on"),
+        ("NCCL_NET", "Sumcast"),
+        ("SUMCAST_JOB", "a;b"),
+    ] {
+        assert_eq!(report["variables"][name], value);
+    }
+    let report = dry_run("--link 100G -- app").env("SLURM_JOB_ID", "7").json();
+    assert_eq!(report["variables"]["SUMCAST_LINK_RATE"], "100Gbit/s");
+    assert_eq!(report["variables"]["SUMCAST_JOB"], "slurm-7");
+}
+
+#[test]
+fn only_the_first_node_warns() {
+    for (rank, warns) in [(0, true), (3, false)] {
+        let mut command = run(&format!("-- true --node_rank={rank}"));
+        let stderr = command.env("NCCL_ALGO", "Ring").exits(0).stderr;
+        assert_eq!((stderr.contains("NCCL_ALGO"), stderr.is_empty()), (warns, !warns), "{stderr}");
+    }
+}
+
+#[test]
+fn a_job_that_never_loads_the_plugin_is_told() {
+    let load = "import os, socket; socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)\
+                .sendto(b'1', '\\0' + os.environ['SUMCAST_WATCHER'])";
+    for (code, is_told) in [("pass", true), (load, false)] {
+        let stderr = run("-- python3 -c").arg(code).exits(0).stderr;
+        assert_eq!(stderr.contains("no process on this host loaded"), is_told, "{stderr}");
+    }
 }
 
 #[test]
@@ -149,7 +210,7 @@ fn a_name_gets_the_channels_for_any_number_of_hosts_behind_it() {
 }
 
 #[test]
-fn some_failed_servers_are_a_warning_and_all_an_error() {
+fn failed_servers_are_a_warning_unless_it_is_strict() {
     let mut command = program("serve --listen 0 --threads 1");
     let (open, locked) = (Server::start(""), Server::spawn(command.env("SUMCAST_TOKEN", "x")));
     let both = format!("--timeout 60 --servers {},{} -- echo ran", open.address, locked.address);
@@ -159,9 +220,21 @@ fn some_failed_servers_are_a_warning_and_all_an_error() {
 
     let holder = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = holder.local_addr().unwrap().to_string();
-    let printed = run(&format!("--servers {silent} --timeout 100ms -- echo ran")).exits(1);
-    assert_has(&printed.stderr, &["no server is ready", &silent, "--no-check"]);
-    assert_eq!(printed.stdout, "");
+    let down = format!("--servers {silent} --timeout 100ms -- echo ran");
+    let printed = run(&down).exits(0);
+    assert_has(&printed.stderr, &["no server is ready", &silent]);
+    assert_eq!(printed.stdout, "ran\n");
+
+    for (words, cause) in [
+        (&*both, "token is needed"),
+        (&down, &silent),
+        ("-- env NCCL_ALGO=Ring echo ran", "NCCL_ALGO"),
+        ("-- ssh -V", "ssh does not pass"),
+    ] {
+        let printed = run(&format!("--strict {words}")).exits(1);
+        assert_has(&printed.stderr, &["--strict allows no fallback", cause]);
+        assert_eq!(printed.stdout, "");
+    }
 }
 
 #[test]
@@ -177,6 +250,8 @@ fn bad_settings_stop_it_before_the_job_starts() {
         ("--servers a -- env SUMCAST_SERVERS=b app", "both a flag and the command"),
         ("--plugin a -- env NCCL_NET_PLUGIN=b app", "both a flag and the command"),
         ("-- env SUMCAST_WIRE=fp4 app", "SUMCAST_WIRE"),
+        ("-- env SUMCAST_METRICS=yes app", "SUMCAST_METRICS"),
+        ("-- env SUMCAST_SUMMARY=0 app", "SUMCAST_SUMMARY"),
     ] {
         assert_has(&dry_run(words).exits(1).stderr, &[part]);
     }
@@ -195,7 +270,7 @@ fn the_users_own_choice_of_plugin_is_checked() {
     assert_has(&choose(&format!("{absent},{}", *PLUGIN), 0), &[absent]);
     assert!(!choose(&PLUGIN, 0).contains("NCCL_NET_PLUGIN"));
     let in_command = dry_run("-- env NCCL_NET_PLUGIN=ofi app").exits(0).stderr;
-    assert_has(&in_command, &["=ofi seems to name another"]);
+    assert_has(&in_command, &["=ofi keeps all-reduce away"]);
 
     assert_has(&choose("sumcast-test", 0), &["none of this host's library folders"]);
     fs::copy(&*PLUGIN, folder.path().join("libnccl-net-sumcast-test.so")).unwrap();
@@ -221,7 +296,7 @@ fn the_plugin_is_found_beside_the_program_and_under_its_prefix() {
         fs::copy(&*PLUGIN, root.join(name)).unwrap();
         let mut installed = clean(root.join("bin/reduce-server"));
         let report = installed.args(["run", "--dry-run", "--format=json", "app"]).json();
-        assert_eq!(report["variables"]["NCCL_NET_PLUGIN"], root.join(name).to_str().unwrap());
+        assert_eq!(report["variables"]["SUMCAST_PLUGIN"], root.join(name).to_str().unwrap());
     }
 
     let in_folder = || dry_run("--plugin a,b -- app").current_dir(&root).exits(1).stderr;
@@ -284,17 +359,5 @@ fn the_token_file_is_found_from_any_folder_and_its_flag_wins() {
             .env(name, value)
             .current_dir(&folder)
             .exits(0);
-    }
-}
-
-#[test]
-fn an_mpirun_out_of_reach_is_warned_of() {
-    for (words, warns) in [
-        (&["bash", "-c", "cd job && /usr/bin/mpirun app"][..], true),
-        (&["uv", "run", "mpiexec", "app"], true),
-        (&["torchrun", "train.py", "--log=mpirun.txt"], false),
-    ] {
-        let stderr = dry_run("--").args(words).exits(0).stderr;
-        assert_eq!(stderr.contains("directly before it"), warns, "{words:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! The wheel: reduce-server and the plugin, and no Python.
+//! The wheel: reduce-server, the plugin, and the package `sumcast`.
 
 use std::fmt::Write;
 use std::fs;
@@ -15,6 +15,8 @@ use super::tree::Tree;
 use super::{SUMMARY, VERSION, notices};
 use crate::command::CommandExt;
 
+const PACKAGE: &str = include_str!("../../../reduce-server/python/sumcast/__init__.py");
+
 /// Returns the file's name.
 pub fn pack(payload: &Payload) -> Result<String> {
     let (server, plugin) = (payload.path(SERVER), payload.path(PLUGIN));
@@ -25,6 +27,8 @@ pub fn pack(payload: &Payload) -> Result<String> {
 
     let tree = Tree { root: payload.scratch.join("wheel") };
     tree.copy(&format!("{data}/scripts/reduce-server"), &server)?;
+    tree.write("sumcast/__init__.py", PACKAGE)?;
+    tree.write("sumcast/py.typed", "")?;
     // `pip install --target` would drop a folder named lib.
     tree.copy(&format!("{data}/data/{}", PLUGIN.replace("lib/", "libexec/sumcast/")), &plugin)?;
     for name in payload.tree.files()? {

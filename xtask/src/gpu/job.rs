@@ -54,7 +54,7 @@ pub struct Outcome<T> {
     pub ranks: Vec<T>,
     /// What the job ran with that also bears on the speed of NCCL's ring.
     pub tuning: Settings,
-    /// The ranks' `NCCL_NET_PLUGIN`.
+    /// The files that `run` gave the ranks.
     pub plugins: BTreeSet<String>,
 }
 
@@ -62,6 +62,7 @@ pub struct Outcome<T> {
 struct Record<T> {
     result: T,
     plugin_loaded: bool,
+    plugin: String,
     nccl_settings: Settings,
 }
 
@@ -172,9 +173,7 @@ impl RunningJob<'_> {
                     false => "NCCL did not load the plugin",
                 })
             );
-            outcome
-                .plugins
-                .insert(record.nccl_settings.remove("NCCL_NET_PLUGIN").unwrap_or_default());
+            outcome.plugins.insert(record.plugin);
             record.nccl_settings.retain(|name, _| is_tuning(name));
             outcome.tuning = record.nccl_settings;
             outcome.ranks.push(record.result);
@@ -207,7 +206,8 @@ pub fn describe(settings: &Settings) -> String {
 }
 
 fn is_tuning(name: &str) -> bool {
-    let others = ["ALGO", "COLLNET", "DEBUG", "HOSTID", "NET_PLUGIN", "SOCKET_IFNAME", "TUNER"];
+    let others =
+        ["ALGO", "COLLNET", "DEBUG", "HOSTID", "NET_PLUGIN", "SOCKET_IFNAME", "SUMCAST", "TUNER"];
     let is_other = |rest: &str| rest == "NET" || others.iter().any(|other| rest.starts_with(other));
     name.strip_prefix("NCCL_").is_some_and(|rest| !is_other(rest))
 }

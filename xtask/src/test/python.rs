@@ -14,9 +14,11 @@ const REQUIREMENTS: &str = "xtask/python/lint-requirements.txt";
 
 pub fn lint(workspace: &Workspace) -> Result<()> {
     let python = environment(workspace)?;
-    for tool in
-        [&["ruff", "check"][..], &["ruff", "format", "--check", "p2p-bench", "xtask"], &["mypy"]]
-    {
+    for tool in [
+        &["ruff", "check"][..],
+        &["ruff", "format", "--check", "p2p-bench", "reduce-server", "xtask"],
+        &["mypy"],
+    ] {
         Command::new(&python).arg("-m").args(tool).current_dir(&workspace.root).run()?;
     }
     Ok(())

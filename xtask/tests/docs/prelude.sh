@@ -45,7 +45,7 @@ serve_in_background() {
 # Stands in for a cluster's launcher, and fails unless `run` has prepared the job.
 stand_in() {
     mkdir -p ../bin
-    printf '#!/bin/sh\ntest -f "$NCCL_NET_PLUGIN" && test -n "$SUMCAST_SERVERS$OPTCAST_REDUCTION_SERVERS"\n' >"../bin/$1"
+    printf '#!/bin/sh\ntest -f "$SUMCAST_PLUGIN" && test -n "$SUMCAST_SERVERS$OPTCAST_REDUCTION_SERVERS"\n' >"../bin/$1"
     chmod +x "../bin/$1"
     PATH=$HOME/../bin:$PATH
 }

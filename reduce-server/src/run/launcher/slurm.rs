@@ -12,11 +12,15 @@ const SHORT_WITHOUT_VALUE: &str = "EHIKOQVXZhklsuv";
 const LONG_WITHOUT_VALUE: &str = "bcast compress contiguous disable-status exact exclusive help \
     hold immediate kill-on-bad-exit label multi-prog nice no-allocate no-kill overcommit overlap \
     oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports send-libs \
-    spread-job test-only unbuffered usage use-min-nodes verbose version x11";
+    spread-job test-only unbuffered usage use-min-nodes verbose version x11 \
+    container-entrypoint container-entrypoint-log container-mount-home container-readonly \
+    container-remap-root container-writable no-container-entrypoint no-container-mount-home \
+    no-container-remap-root";
 
 pub fn forward(job: &mut Job, at: usize, names: &[String]) {
-    for (position, prefix) in export_positions(&job.words, at) {
-        if let Some(list) = widen(&text(&job.words[position])[prefix.len()..], names) {
+    for (position, start) in values(&job.words, at, "--export") {
+        let (prefix, list) = text(&job.words[position]).split_at(start);
+        if let Some(list) = widen(list, names) {
             job.words[position] = format!("{prefix}{list}").into();
         }
     }
@@ -29,9 +33,8 @@ pub fn forward(job: &mut Job, at: usize, names: &[String]) {
 }
 
 pub fn list_items(words: &[OsString], at: usize) -> impl Iterator<Item = String> {
-    export_positions(words, at).into_iter().flat_map(|(position, prefix)| {
-        text(&words[position])[prefix.len()..].split(',').map(String::from)
-    })
+    let lists = values(words, at, "--export").into_iter();
+    lists.flat_map(|(position, start)| text(&words[position])[start..].split(',').map(String::from))
 }
 
 /// The list with the names in it, or `None` if it lets everything through.
@@ -41,16 +44,16 @@ fn widen(list: &str, names: &[String]) -> Option<String> {
     (!has("ALL")).then(|| extend_list(kept, ",", names))
 }
 
-/// The words that hold an `--export` list, each with the text before the list. The program that
+/// The words that hold the option's value, each with the offset of the value. The program that
 /// `srun` starts may have a flag of that name too, so the search stops where it begins.
-fn export_positions(words: &[OsString], at: usize) -> Vec<(usize, &'static str)> {
+pub fn values(words: &[OsString], at: usize, option: &str) -> Vec<(usize, usize)> {
     let mut found = Vec::new();
     let mut words = words.iter().map(|word| text(word)).enumerate().skip(at + 1).peekable();
     while let Some((position, word)) = words.next() {
-        if word == "--export" {
-            found.extend(words.next().map(|(position, _)| (position, "")));
-        } else if word.starts_with("--export=") {
-            found.push((position, "--export="));
+        if word == option {
+            found.extend(words.next().map(|(position, _)| (position, 0)));
+        } else if word.strip_prefix(option).is_some_and(|rest| rest.starts_with('=')) {
+            found.push((position, option.len() + 1));
         } else if word == "--" || word != ":" && !word.starts_with('-') {
             // A heterogeneous job has more options after each colon.
             words.find(|&(_, word)| word == ":");

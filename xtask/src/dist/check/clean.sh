@@ -9,7 +9,7 @@ fail() { echo "FAILED: $*" >&2; exit 1; }
 # works BIN_FOLDER PLUGIN
 works() {
     "$1/reduce-server" -q demo --workers 3 --size 1MiB --rounds 2 >/dev/null
-    found=$("$1/reduce-server" -q run -- printenv NCCL_NET_PLUGIN)
+    found=$("$1/reduce-server" -q run -- printenv SUMCAST_PLUGIN)
     [ "$found" = "$2" ] || fail "run found $found"
     ! ldd -r "$2" 2>&1 | grep -E 'not found|undefined' || fail "the plugin would not load"
     "$1/image-gen" list >/dev/null

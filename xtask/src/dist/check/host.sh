@@ -28,8 +28,10 @@ def row(name):
 assert sorted(csv.reader(wheel.read(record).decode().splitlines())) == sorted(map(row, wheel.namelist()))
 END
 finds_its_plugin() {
-    found=$("$1/bin/reduce-server" -q run -- printenv NCCL_NET_PLUGIN)
+    found=$("$1/bin/reduce-server" -q run -- printenv SUMCAST_PLUGIN 2>/dev/null)
     [ "$found" = "$(pwd -P)/$1/libexec/sumcast/libnccl-net-sumcast.so" ] || fail "in $1, run found $found"
+    enable='import sumcast; print(sumcast.enable()["SUMCAST_PLUGIN"])'
+    [ "$(PYTHONUSERBASE=$PWD/user PYTHONPATH=${2:-} venv/bin/python -Bc "$enable")" = "$found" ] || fail "in $1, Python did not"
 }
 # Only an environment that sees the system's packages allows --user.
 python3 -m venv --system-site-packages venv
@@ -42,4 +44,4 @@ pip uninstall --yes sumcast
 add --user
 finds_its_plugin user
 add --target target
-finds_its_plugin target
+finds_its_plugin target target

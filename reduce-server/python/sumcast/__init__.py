@@ -1,0 +1,116 @@
+"""Turns Sumcast on from within a process that `reduce-server run` did not start."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+__all__ = ["Error", "enable"]
+
+_PROGRAM = "reduce-server"
+
+
+class Error(RuntimeError):
+    """Sumcast could not be turned on. The environment is as it was."""
+
+
+def enable(
+    servers: str | Iterable[str] | None = None,
+    *,
+    token_file: str | os.PathLike[str] | None = None,
+    link: str | None = None,
+    workers: int | None = None,
+    job: str | None = None,
+    strict: bool = False,
+    check: bool = True,
+) -> dict[str, str]:
+    """Does for this process and its children what `reduce-server run` does for a job.
+
+    Call it in every rank, with the same arguments, before NCCL starts. They are the flags of
+    `run`, and `check=False` is `--no-check`. Returns the variables that it has set.
+    """
+    if _has_nccl_started():
+        raise Error(
+            "NCCL has started in this process, and will not read its variables again: call "
+            "sumcast.enable() before init_process_group, in a new process or kernel"
+        )
+    if servers is not None and not isinstance(servers, str):
+        servers = ",".join(servers)
+    values = {
+        "servers": servers,
+        "token-file": token_file and os.fspath(token_file),
+        "link": link,
+        "workers": workers,
+        "job": job,
+    }
+    flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    flags += ["--strict"] * strict + ["--no-check"] * (not check)
+    command = [_find_program(), "env", "--format=json", *flags]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise Error(done.stderr.strip().removeprefix("error: "))
+    # A notebook shows only what passes through Python's own stream.
+    if os.environ.get("RANK", "0") == "0":
+        sys.stderr.write(done.stderr)
+    variables: dict[str, str] = json.loads(done.stdout)["variables"]
+    _load_plugin(variables)
+    os.environ.update(variables)
+    return variables
+
+
+def _load_plugin(variables: dict[str, str]) -> None:
+    """This process's library path is fixed, but a loaded library is found by its soname."""
+    path = variables.get("SUMCAST_PLUGIN")
+    if path is None:
+        return
+    try:
+        ctypes.CDLL(path)
+    except OSError as error:
+        raise Error(f"cannot load the plugin: {error}") from error
+    if variables["NCCL_NET_PLUGIN"] != "sumcast":
+        variables["NCCL_NET_PLUGIN"] = path
+
+
+def _find_program() -> str:
+    """The one from this wheel, since a kernel or a Ray worker may not have it on PATH."""
+    # Where `pip install --target` puts it.
+    places = [Path(__file__).parent.parent / "bin" / _PROGRAM]
+    for wheel in importlib.metadata.distributions(name="sumcast"):
+        places += [Path(file.locate()) for file in wheel.files or [] if file.name == _PROGRAM]
+    programs = (str(place) for place in places if os.access(place, os.X_OK))
+    program = next(programs, None) or shutil.which(_PROGRAM)
+    if program is None:
+        raise Error(f"cannot find {_PROGRAM}: install Sumcast's wheel again")
+    return program
+
+
+def _has_nccl_started() -> bool:
+    """NCCL itself cannot be asked, so this asks PyTorch, which has no public way to tell."""
+    c10d: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    if c10d is None:
+        return False
+    groups = c10d._world.pg_map
+    if not groups:
+        # It outlasts destroy_process_group. With no backend named, GPUs use NCCL.
+        return "nccl" in str(c10d._backend) or c10d._backend == "undefined"
+    return any(_has_communicator(group, str(entry[0])) for group, entry in groups.items())
+
+
+def _has_communicator(group: Any, backend: str) -> bool:  # noqa: ANN401
+    """Without `device_id`, a group starts NCCL only in its first operation."""
+    if "nccl" not in backend and backend != "undefined":
+        return False
+    try:
+        nccl = group._get_backend(sys.modules["torch"].device("cuda"))
+    except RuntimeError:
+        return False
+    # Older releases cannot say.
+    return not hasattr(nccl, "_is_initialized") or bool(nccl._is_initialized())

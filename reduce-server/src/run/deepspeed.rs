@@ -1,0 +1,76 @@
+//! DeepSpeed's launcher forwards `NCCL*` and what its env file lists, by pasting the values into a
+//! shell command, which it also logs. Accelerate first adds its whole environment to that file.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::job::{Job, is_setting};
+use super::loader::LIBRARY_PATH;
+use super::script::Script;
+
+const FILE_VARIABLE: &str = "DS_ENV_FILE";
+const MAX_FILE_LEN: u64 = 16 << 20;
+
+/// The user's entries. DeepSpeed gets a copy with ours, so their files stay as they are.
+pub struct EnvFile(BTreeMap<String, String>);
+
+pub fn may_run(script: &Script) -> bool {
+    script.runs("deepspeed", &[]) || script.runs("accelerate", &["launch"])
+}
+
+impl EnvFile {
+    /// Gives none unless DeepSpeed would run on this host and in this folder, where its own files are
+    /// known. Their settings become the job's.
+    pub fn read(job: &mut Job, script: &Script, is_direct: bool) -> Result<Option<Self>> {
+        if !is_direct || script.has_shell || !may_run(script) {
+            return Ok(None);
+        }
+        let name = job.get(FILE_VARIABLE).unwrap_or_else(|| ".deepspeed_env".into());
+        let mut entries = BTreeMap::new();
+        let folders = job.get("HOME").into_iter().chain([".".into()]);
+        for path in folders.map(|it| Path::new(&it).join(&name)).filter(|path| path.is_file()) {
+            let text = sumcast_console::text::read(&path, MAX_FILE_LEN)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+            let pairs = lines.filter_map(|line| line.split_once('='));
+            entries.extend(pairs.map(|(name, value)| (name.trim().into(), value.trim().into())));
+        }
+        let settings = entries.iter().filter(|(name, _): &(&String, &String)| is_setting(name));
+        job.inherited.extend(settings.map(|(name, value)| (name.clone(), value.clone())));
+        Ok(Some(Self(entries)))
+    }
+
+    pub fn takes_library_path(&self, value: &str) -> bool {
+        is_plain(value) && !self.0.contains_key(LIBRARY_PATH)
+    }
+
+    pub fn extend(self, job: &mut Job) -> Result<()> {
+        let Self(mut entries) = self;
+        // These travel packed, and the token as a file's name.
+        entries.retain(|name, _| !name.starts_with("SUMCAST_"));
+        for (name, value) in &job.added {
+            if name.starts_with("NCCL_") || name == LIBRARY_PATH {
+                ensure!(
+                    is_plain(value),
+                    "DeepSpeed would let a shell read {name}={value}: use only letters, digits \
+                     and _@+=:,./- in it"
+                );
+                entries.insert(name.clone(), value.clone());
+            }
+        }
+        let text = entries.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        let path = env::temp_dir().join(format!("sumcast-deepspeed-{:016x}", fastrand::u64(..)));
+        let path = std::path::absolute(path)?;
+        job.set(FILE_VARIABLE, path.to_string_lossy());
+        job.files.push((path, text));
+        Ok(())
+    }
+}
+
+/// Whether DeepSpeed leaves it unquoted, and pdsh unchanged.
+fn is_plain(value: &str) -> bool {
+    value.chars().all(|c| c.is_alphanumeric() || "_@+=:,./-".contains(c))
+}

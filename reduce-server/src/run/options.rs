@@ -1,0 +1,136 @@
+//! The flags that `run`, `env` and `doctor` share, and the variables that they stand for.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use sumcast_allreduce::{Settings, WorkerShards, parse_servers};
+use sumcast_console::command_line::parse_timeout;
+use sumcast_units::{format_rate, parse_rate};
+use tracing::{info, warn};
+
+use super::job::Job;
+use super::{conflicts, network, plugin, servers, token, variables};
+use crate::plan;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// host[:port],... or ranges such as red[0-3]. With none, the workers reduce among themselves
+    /// [default: SUMCAST_SERVERS]
+    #[arg(long, value_name = "LIST")]
+    servers: Vec<String>,
+
+    /// The shared secret, at this path on every host [default: SUMCAST_TOKEN or SUMCAST_TOKEN_FILE]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The plugin library or its folder [default: SUMCAST_PLUGIN, or look beside this program and
+    /// in the library folders]
+    #[arg(long, value_name = "PATH")]
+    pub plugin: Option<PathBuf>,
+
+    /// Each worker's link [default: SUMCAST_LINK_RATE]
+    #[arg(long, alias = "link-rate", value_name = "RATE", value_parser = parse_rate)]
+    link: Option<u64>,
+}
+
+/// What `run` and `env` take.
+#[derive(clap::Args)]
+pub struct Preparation {
+    #[command(flatten)]
+    options: Options,
+
+    /// Nodes in the job, for the number of NCCL channels [default: the launcher's count]
+    #[arg(long, value_name = "N", value_parser = plan::workers_parser())]
+    workers: Option<usize>,
+
+    /// The job's name in status and metrics [default: SUMCAST_JOB, or the scheduler's]
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+
+    /// Make any fallback an error, now or while the job runs [default: SUMCAST_STRICT]
+    #[arg(long)]
+    strict: bool,
+
+    /// How long to wait for the servers to answer
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_timeout)]
+    timeout: Duration,
+
+    /// Do not ask the servers first, as on a login node that cannot reach them
+    #[arg(long)]
+    no_check: bool,
+}
+
+pub struct Prepared {
+    /// The file that NCCL is still to be told of. None where the user's `NCCL_NET_PLUGIN` stands.
+    pub plugin: Option<PathBuf>,
+    pub is_strict: bool,
+}
+
+impl Options {
+    /// Sets the flags' variables, and gives what the ranks will make of all of them.
+    pub fn apply(&self, job: &mut Job) -> Result<Settings> {
+        if !self.servers.is_empty() {
+            let servers = parse_servers(&self.servers.join(",")).context("--servers")?;
+            // Most likely a script's variable was unset, and the job would quietly run slower.
+            ensure!(!servers.is_empty(), "--servers is empty; leave it out to run with no servers");
+            let names: Vec<_> = servers.iter().map(ToString::to_string).collect();
+            job.set("SUMCAST_SERVERS", names.join(","));
+        }
+        if let Some(path) = &self.token_file {
+            token::use_file(job, path.to_str().context("--token-file is not a UTF-8 path")?);
+        }
+        // The command's own rate wins, since it may differ from host to host.
+        if let Some(link) = self.link.filter(|_| !job.assigned.contains_key("SUMCAST_LINK_RATE")) {
+            let short = format_rate(link as f64).replace(' ', "");
+            let is_exact = parse_rate(&short).is_ok_and(|rate| rate == link);
+            job.set("SUMCAST_LINK_RATE", if is_exact { short } else { format!("{link}bit/s") });
+        }
+        let plugin = self.plugin.as_ref().map(|_| "NCCL_NET_PLUGIN");
+        let mut flagged = job.added.keys().map(String::as_str).chain(plugin);
+        if let Some(name) = flagged.find(|&name| job.assigned.contains_key(name)) {
+            bail!("both a flag and the command set {name}; remove one");
+        }
+        token::fix_path(job)?;
+        variables::check_reporting(job)?;
+        Ok(Settings::from_lookup(&|name| job.get(name))?)
+    }
+}
+
+impl Preparation {
+    /// Sets every variable but the plugin's. Gives none where the job is to run without Sumcast.
+    pub fn prepare(&self, job: &mut Job) -> Result<Option<Prepared>> {
+        if let Some(name) = &self.job {
+            job.set("SUMCAST_JOB", name);
+        }
+        if self.strict {
+            job.set("SUMCAST_STRICT", "on");
+        }
+        let settings = self.options.apply(job)?;
+        let is_strict =
+            job.get("SUMCAST_STRICT").is_some_and(|it| it.trim().eq_ignore_ascii_case("on"));
+        let given = self.options.plugin.as_deref();
+        if let Some(reason) = network::reason_to_stand_aside(job, given) {
+            ensure!(!is_strict, "{reason}, and --strict allows no job without Sumcast");
+            warn!("{reason}, so the job runs without Sumcast; --plugin uses it all the same");
+            job.added.clear();
+            return Ok(None);
+        }
+        let plugin = plugin::choose(job, given)?;
+        let link = self.options.link.or(settings.link_rate);
+        let channels = variables::add(job, &settings, self.workers, link, is_strict);
+        conflicts::report(conflicts::bypasses(job), is_strict)?;
+        conflicts::report(conflicts::others(job, channels), false)?;
+
+        if settings.servers.is_empty() {
+            ensure!(
+                settings.worker_shards != WorkerShards::Off,
+                "nothing could reduce: pass --servers, or unset SUMCAST_WORKER_SHARDS=off"
+            );
+            info!("no servers given: the workers reduce among themselves");
+        } else if !self.no_check {
+            servers::check(&settings, self.timeout, is_strict)?;
+        }
+        Ok(Some(Prepared { plugin, is_strict }))
+    }
+}

@@ -1,0 +1,62 @@
+//! Commands through which `run` cannot get the variables to the ranks.
+
+use super::launcher::{Launcher, MPI_LAUNCHERS};
+use super::script::Script;
+
+const THERE: &str = "put `reduce-server run` in the command that it runs";
+const CONTAINER_ENGINES: [&str; 3] = ["docker", "nerdctl", "podman"];
+
+/// Programs that give their command another environment, with their verbs and the remedy.
+const BARRIERS: [(&str, &[&str], &str); 9] = [
+    ("clush", &[], THERE),
+    ("docker", &["compose", "exec"], THERE),
+    ("enroot", &["start"], THERE),
+    ("kubectl", &[], "put `reduce-server run` in the pod's command"),
+    ("pdsh", &[], THERE),
+    ("ray", &["exec", "job", "submit"], "put `reduce-server run` before `ray start` on each node"),
+    ("sky", &["exec", "jobs", "launch"], "put `reduce-server run` in the task's `run`"),
+    ("ssh", &[], THERE),
+    ("sudo", &[], "put it before `reduce-server run`"),
+];
+
+/// Programs whose processes may be on other hosts, or outlive them.
+const LEAVERS: [&str; 11] = [
+    "deepspeed",
+    "ip",
+    "qsub",
+    "ray",
+    "salloc",
+    "sbatch",
+    "screen",
+    "setsid",
+    "srun",
+    "ssh",
+    "tmux",
+];
+
+/// Why the ranks may get no variables, and the remedy.
+pub fn obstacle(script: &Script, launcher: Launcher, has_container: bool) -> Option<String> {
+    if script.position("reduce-server", &["run"]).is_some() {
+        return None;
+    }
+    // Ranks with and without the plugin would fail to connect, and only after the queue.
+    let mpi = MPI_LAUNCHERS.iter().find(|it| launcher == Launcher::Local && script.runs(it, &[]));
+    let engine = CONTAINER_ENGINES.iter().find(|it| !has_container && script.runs(it, &["run"]));
+    if let Some(name) = mpi.or(engine) {
+        return Some(format!(
+            "another program starts {name}, which then may not pass the variables to the ranks: \
+             put `reduce-server run` directly before it"
+        ));
+    }
+    // A script may use these for anything, so only the command's own words count.
+    let (name, _, remedy) = BARRIERS.iter().find(|(name, verbs, _)| {
+        // To a launcher, ssh and the like are the values of options.
+        (launcher == Launcher::Local || !verbs.is_empty()) && script.position(name, verbs).is_some()
+    })?;
+    Some(format!("{name} does not pass the variables to the ranks: {remedy}"))
+}
+
+/// Whether the ranks are this process's descendants on this host, and end before it does.
+pub fn stays_here(script: &Script) -> bool {
+    !LEAVERS.iter().chain(&MPI_LAUNCHERS).any(|program| script.runs(program, &[]))
+}

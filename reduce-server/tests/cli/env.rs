@@ -1,0 +1,86 @@
+//! `env`, and the Python package that calls it.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::run::{PLUGIN, PLUGIN_FOLDER};
+use crate::support::{PROGRAM, Run, assert_has, clean, program};
+
+fn env(words: &str) -> Command {
+    let mut command = program(&format!("env --no-check {words}"));
+    command.env("SUMCAST_PLUGIN", &*PLUGIN);
+    command
+}
+
+fn python(code: &str) -> Command {
+    let folder = Path::new(PROGRAM).parent().unwrap().display();
+    let mut command = clean("python3");
+    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/python"));
+    command.env("SUMCAST_PLUGIN", &*PLUGIN).args(["-B", "-c", code]);
+    command
+}
+
+#[test]
+fn its_lines_serve_as_nccl_conf_and_hold_no_token() {
+    let mut command = env("--servers red[1-2]");
+    let printed = command.env("SUMCAST_TOKEN", "hunter2").env("SUMCAST_WIRE", "bf16").exits(0);
+    assert_has(&printed.stderr, &["the token is not printed"]);
+    let expected = format!(
+        "NCCL_COLLNET_ENABLE=1\nNCCL_DEBUG=WARN\nNCCL_MIN_NCHANNELS=16\nNCCL_NET_PLUGIN={}\n\
+         NCCL_NET_PLUGIN_REF_COUNT=1\nSUMCAST_SERVERS=red1:8918,red2:8918\nSUMCAST_WIRE=bf16\n",
+        *PLUGIN
+    );
+    assert_eq!(printed.stdout, expected);
+
+    let conf = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&conf, &expected).unwrap();
+    assert_eq!(
+        program("env --no-check").env("NCCL_CONF_FILE", conf.path()).exits(0).stdout,
+        expected
+    );
+}
+
+#[test]
+fn a_users_text_stays_text() {
+    let odd = "it's $HOME; `x` *";
+    let script =
+        env("--shell --job").arg(odd).exits(0).stdout + "printenv SUMCAST_JOB LD_LIBRARY_PATH";
+    let printed = clean("sh").args(["-c", &script]).exits(0);
+    assert_eq!(printed.stdout, format!("{odd}\n{PLUGIN_FOLDER}\n"));
+    let refused = env("--job").arg("a\nNCCL_ALGO=Ring").exits(1);
+    assert!(refused.stdout.is_empty() && refused.stderr.contains("one line"));
+}
+
+#[test]
+fn python_sets_the_variables_and_nccl_then_finds_the_plugin_by_name() {
+    let code = "import ctypes, os, sumcast
+sumcast.enable(servers=['a', 'b:1'], link='25G', job='--x', check=False)
+ctypes.CDLL(f'libnccl-net-{os.environ[\"NCCL_NET_PLUGIN\"]}.so').ncclCollNetPlugin_v11
+os.system('echo $SUMCAST_SERVERS $SUMCAST_LINK_RATE $SUMCAST_JOB $LD_LIBRARY_PATH')
+sumcast.enable(servers='a:port')";
+    let printed = python(code).exits(1);
+    assert_eq!(printed.stdout, format!("a:8918,b:1 25Gbit/s --x {PLUGIN_FOLDER}\n"));
+    assert_has(&printed.stderr, &["sumcast.Error: --servers: \"a:port\""]);
+}
+
+#[test]
+fn python_refuses_once_nccl_has_started() {
+    for (backend, groups, code) in [
+        ("nccl", "{Group(False): ('nccl', 0)}", 0),
+        ("nccl", "{Group(True): ('cuda:nccl,cpu:gloo', 0)}", 1),
+        ("gloo", "{Group(True): ('gloo', 0)}", 0),
+        ("nccl", "{}", 1),
+    ] {
+        let script = format!(
+            "import sys, sumcast
+from types import SimpleNamespace as Fake
+Group = lambda is_up: type('', (), {{'_get_backend': lambda *_: Fake(_is_initialized=lambda: is_up)}})()
+sys.modules['torch'] = Fake(device=str)
+sys.modules['torch.distributed.distributed_c10d'] = Fake(_backend='{backend}', _world=Fake(pg_map={groups}))
+sumcast.enable()"
+        );
+        let stderr = python(&script).exits(code).stderr;
+        assert_eq!(stderr.contains("NCCL has started"), code == 1, "{stderr}");
+    }
+}
