@@ -111,7 +111,15 @@ fn channel_allocations(rails: &Rails) -> usize {
     let Settings { access, peer_timeout, .. } = Settings::default();
     let address = ([127, 0, 0, 1], 0).into();
     // With more, the path would open another stream at a moment of its own choosing.
-    let config = channel::Config { address, access, peer_timeout, streams: 1..=1, max_threads: 1 };
+    let config = channel::Config {
+        address,
+        access,
+        peer_timeout,
+        streams: 1..=1,
+        max_threads: 1,
+        compression: channel::Compression::On,
+        cache: Default::default(),
+    };
     let [sending, receiving] = [config.clone(), config].map(Endpoint::new);
     let mut listener = Listener::bind(&receiving, rdma.clone()).unwrap();
     let mut dialer = Dialer::new(&sending, &listener.handle(), rdma).unwrap();

@@ -2,17 +2,21 @@
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
 use sumcast_allreduce::Settings;
-use sumcast_allreduce::settings::{SettingsError, access};
+use sumcast_allreduce::settings::{SettingsError, access, cache, compress_from_lookup};
 use sumcast_fabric::Access;
-use sumcast_fabric::channel::{Config, Endpoint, MAX_STREAMS};
+use sumcast_fabric::channel::{CacheBudget, Config, Endpoint, MAX_STREAMS};
 use sumcast_nccl_settings::{Lookup, parse_integer};
 
 /// Unless NCCL's variables ask for more.
 const USUAL_MAX_STREAMS: usize = 16;
 /// Enough for that many each way.
 const MAX_THREADS: usize = 2 * USUAL_MAX_STREAMS;
+
+/// All devices share it.
+static CACHE: OnceLock<CacheBudget> = OnceLock::new();
 
 /// Fails for a token that cannot be read, because going on without it would let anybody in. Other
 /// bad values give way to their defaults, and are reported when a group forms, where all ranks hear.
@@ -24,6 +28,7 @@ pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, Set
         encrypt: encrypt.unwrap_or(default.access.encrypt),
     };
     let peer_timeout = Settings::peer_timeout_from_lookup(lookup).ok().flatten();
+    let cache_size = or_default(cache::from_lookup(lookup));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Ok(Endpoint::new(Config {
         address,
@@ -31,7 +36,15 @@ pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, Set
         peer_timeout: peer_timeout.unwrap_or(default.peer_timeout),
         streams: streams(lookup),
         max_threads: MAX_THREADS.min(cores),
+        compression: or_default(compress_from_lookup(lookup)),
+        cache: CACHE.get_or_init(|| CacheBudget::new(cache_size)).clone(),
     }))
+}
+
+/// For the settings that matter most to jobs in which no group forms.
+fn or_default<T: Default>(setting: Result<Option<T>, SettingsError>) -> T {
+    let setting = setting.inspect_err(|cause| tracing::warn!("{cause}; using auto"));
+    setting.ok().flatten().unwrap_or_default()
 }
 
 /// To one peer. Whoever has asked NCCL for more sockets gets at least as many.

@@ -6,6 +6,7 @@
 mod support;
 
 mod abuse;
+mod coding;
 mod failover;
 mod isolation;
 mod lifecycle;

@@ -27,7 +27,9 @@ pub fn measure(session: &Session) -> Result<()> {
         let mut job = Job::new(name, "net_table.py", SHAPE, route, session.size);
         job.arguments =
             vec![format!("--bytes={}", session.size), format!("--iterations={ITERATIONS}")];
-        job.env = &[("NCCL_COLLNET_ENABLE", "0")];
+        // Its buffers hold one value, of which next to nothing would be sent.
+        job.env =
+            &[("NCCL_COLLNET_ENABLE", "0"), ("SUMCAST_COMPRESS", "off"), ("SUMCAST_CACHE", "off")];
         let outcome = job.run::<RankResult>(session)?;
         ensure!(outcome.ranks.iter().all(|rank| rank.wrong == 0), "{name} got wrong elements");
         let rate = |pick: fn(&RankResult) -> &Vec<f64>| {

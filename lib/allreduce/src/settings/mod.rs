@@ -1,6 +1,7 @@
 //! The `SUMCAST_*` variables.
 
 pub mod access;
+pub mod cache;
 pub mod job;
 mod ranges;
 mod servers;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use servers::{ServerName, parse_servers};
 use sumcast_fabric::Access;
+use sumcast_fabric::channel::Compression;
 use sumcast_fabric::connection::PEER_TIMEOUTS;
 use sumcast_fabric::message::Text;
 use sumcast_units::{format_size, parse_duration, parse_rate, parse_size};
@@ -111,6 +113,8 @@ impl Wire {
 impl Settings {
     /// Every variable that [`Settings::from_lookup`] reads.
     pub const VARIABLES: &[&str] = &[
+        "SUMCAST_CACHE",
+        "SUMCAST_COMPRESS",
         "SUMCAST_SERVERS",
         "OPTCAST_REDUCTION_SERVERS",
         "SUMCAST_TOKEN",
@@ -131,6 +135,9 @@ impl Settings {
     /// Reads the settings. Stray spaces and letter case do not matter, and blank means unset.
     pub fn from_lookup(lookup: Lookup<'_>) -> Result<Self, SettingsError> {
         let default = Self::default();
+        // The net table reads these for itself, but a bad value is reported here.
+        cache::from_lookup(lookup)?;
+        compress_from_lookup(lookup)?;
         let servers = match read(lookup, "SUMCAST_SERVERS", parse_servers)? {
             None => read(lookup, "OPTCAST_REDUCTION_SERVERS", parse_servers)?,
             servers => servers,
@@ -183,6 +190,11 @@ impl Settings {
         .map(|(name, value)| (Text::of(name), value.into()))
         .into()
     }
+}
+
+pub fn compress_from_lookup(lookup: Lookup<'_>) -> Result<Option<Compression>, SettingsError> {
+    let modes = [("auto", Compression::Auto), ("on", Compression::On), ("off", Compression::Off)];
+    read(lookup, "SUMCAST_COMPRESS", choice(&modes))
 }
 
 fn read<T, E: Display>(

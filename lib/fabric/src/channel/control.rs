@@ -1,30 +1,34 @@
-//! An endpoint's control thread: it dials and accepts streams, and keeps them alive.
+//! An endpoint's control thread: it dials and accepts streams, keeps them alive, and sizes their caches.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
-use mio::Waker;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::Backlogs;
-use super::path::{Buffers, Path};
+use super::path::Path;
+use super::resizing::unused_memory;
+use super::resources::Resources;
 use super::stream::Stream;
 use super::workers::Workers;
-use super::{Direction, MAX_STREAMS};
+use super::{Compression, Direction, MAX_STREAMS};
 use crate::Disconnect;
 use crate::connection::{ConnectionId, Dial, Event, EventLoop};
 use crate::message::{decode, encode};
-use crate::sync::{lock, wake};
+use crate::sync::lock;
+
+/// How often caches that hold memory look whether the job needs it.
+const MEMORY_CHECK: Duration = Duration::from_millis(250);
 
 /// What an endpoint's callers and workers share with its control thread.
 #[derive(Debug)]
 pub struct Shared {
     pub backlogs: Arc<Backlogs>,
-    pub buffers: Arc<Buffers>,
+    pub resources: Arc<Resources>,
     pub is_stopping: AtomicBool,
-    pub waker: Waker,
     pub new_paths: Mutex<Vec<Arc<Route>>>,
 }
 
@@ -39,10 +43,17 @@ pub struct Route {
 }
 
 /// The first message on a stream. The receiver answers with the same.
-#[derive(Debug, Serialize, Deserialize)]
-struct Greeting {
-    path: u64,
-    stream: usize,
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub path: u64,
+    pub stream: usize,
+}
+
+impl Greeting {
+    /// Only a path's first stream opens it.
+    pub fn is_sound(&self, knows_path: bool) -> bool {
+        self.stream < MAX_STREAMS && knows_path == (self.stream > 0)
+    }
 }
 
 pub struct Control {
@@ -54,19 +65,15 @@ pub struct Control {
     incoming: HashMap<u64, Weak<Path>>,
     /// The streams that have been dialed and not answered.
     dialing: HashMap<ConnectionId, (Weak<Route>, usize)>,
+    /// None while no cache holds memory.
+    next_memory_check: Option<Instant>,
 }
 
 impl Control {
-    pub fn new(event_loop: EventLoop<()>, shared: Arc<Shared>, threads: usize) -> Self {
-        let own = Arc::clone(&shared);
-        let after_turn = move |stream: &Stream| {
-            if stream.path.direction == Direction::Send && stream.path.needs_stream() {
-                wake(&own.waker);
-            }
-        };
+    pub fn new(event_loop: EventLoop<()>, shared: Arc<Shared>, compression: Compression) -> Self {
         let (outgoing, incoming, dialing) = Default::default();
-        let workers = Workers::new(threads, Arc::new(after_turn));
-        Self { workers, event_loop, shared, outgoing, incoming, dialing }
+        let workers = Workers::new(shared.resources.max_threads, compression);
+        Self { workers, event_loop, shared, outgoing, incoming, dialing, next_memory_check: None }
     }
 
     pub fn run(mut self) {
@@ -79,7 +86,7 @@ impl Control {
 
     fn serve(&mut self) -> io::Result<()> {
         while !self.shared.is_stopping.load(Ordering::Acquire) {
-            match self.event_loop.next(None)? {
+            match self.event_loop.next(self.next_memory_check)? {
                 Event::Message(id, (), message) => {
                     match (self.dialing.remove(&id), decode(&message)) {
                         (Some((route, number)), _) => self.connected(id, &route, number),
@@ -94,7 +101,10 @@ impl Control {
                     }
                 }
                 Event::Refused(peer, cause) => tracing::debug!("net caller {peer}: {cause}"),
-                Event::Idle => self.dial_streams(),
+                Event::Idle => {
+                    self.dial_streams();
+                    self.size_caches();
+                }
             }
         }
         Ok(())
@@ -116,6 +126,19 @@ impl Control {
         }
     }
 
+    fn size_caches(&mut self) {
+        let paths = || self.incoming.values().filter_map(Weak::upgrade);
+        paths().for_each(|path| path.answer_resize());
+        let now = Instant::now();
+        if self.next_memory_check.take_if(|due| *due <= now).is_some() {
+            let unused = unused_memory();
+            paths().for_each(|path| path.check_memory(unused));
+        }
+        if paths().any(|path| path.store.size() > 0) {
+            self.next_memory_check.get_or_insert(now + MEMORY_CHECK);
+        }
+    }
+
     fn connected(&mut self, id: ConnectionId, route: &Weak<Route>, number: usize) {
         let Some(route) = route.upgrade() else { return self.event_loop.close(id) };
         if let Some(stream) =
@@ -128,13 +151,11 @@ impl Control {
     fn accept(&mut self, id: ConnectionId, greeting: &Greeting) {
         self.incoming.retain(|_, path| path.strong_count() > 0);
         let known = self.incoming.get(&greeting.path).and_then(Weak::upgrade);
-        let path = match (known, greeting.stream, self.event_loop.peer(id)) {
-            (Some(path), 1..MAX_STREAMS, _) => path,
-            (None, 0, Some((peer, _))) => {
-                Arc::new(Path::new(peer, Direction::Receive, &self.shared.buffers, 1..=1))
-            }
-            _ => return self.event_loop.close(id),
-        };
+        let peer = self.event_loop.peer(id).filter(|_| greeting.is_sound(known.is_some()));
+        let Some((peer, _)) = peer else { return self.event_loop.close(id) };
+        let path = known.unwrap_or_else(|| {
+            Arc::new(Path::new(peer, Direction::Receive, &self.shared.resources, 1..=1))
+        });
         self.incoming.insert(greeting.path, Arc::downgrade(&path));
         self.start_stream(id, &path, greeting.stream, Some(greeting));
     }

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::Direction;
 use super::control::{Control, Route, Shared};
-use super::free_list::FreeList;
-use super::path::{Buffers, Path};
+use super::path::Path;
+use super::resources::Resources;
+use super::{CacheBudget, Compression, Direction};
 use crate::connection::{Dial, EventLoop, Listener, REFUSAL_GRACE};
 use crate::sync::{Thread, lock, wake};
 use crate::{Access, Handle, random, socket};
@@ -28,6 +28,9 @@ pub struct Config {
     /// How many a path may use once it is busy, up to [`super::MAX_STREAMS`].
     pub streams: RangeInclusive<usize>,
     pub max_threads: usize,
+    /// Of what it sends. It takes compressed pieces in any case.
+    pub compression: Compression,
+    pub cache: CacheBudget,
 }
 
 /// It has a listening socket and threads only while a listener, a dialer or a channel needs them.
@@ -82,11 +85,10 @@ impl Running {
         let credentials = config.access.for_handle(&handle.secret);
         let listener = Listener { socket, credentials, message_limit: MESSAGE_LIMIT };
         let (event_loop, waker) = EventLoop::new(Some(listener))?;
-        let buffers =
-            Arc::new(Buffers { sending: FreeList::new(true), receiving: FreeList::new(false) });
+        let resources = Arc::new(Resources::new(&config, waker));
         let (backlogs, is_stopping, new_paths) = Default::default();
-        let shared = Arc::new(Shared { backlogs, buffers, is_stopping, waker, new_paths });
-        let control = Control::new(event_loop, Arc::clone(&shared), config.max_threads);
+        let shared = Arc::new(Shared { backlogs, resources, is_stopping, new_paths });
+        let control = Control::new(event_loop, Arc::clone(&shared), config.compression);
         let thread = Thread::spawn("sumcast-paths", move || control.run())?;
         Ok(Self { shared, handle, config, outgoing: Mutex::default(), _control: thread })
     }
@@ -107,13 +109,13 @@ impl Running {
             refusal_grace: REFUSAL_GRACE,
         };
         let path =
-            Path::new(handle.address, Direction::Send, &self.shared.buffers, streams.clone());
+            Path::new(handle.address, Direction::Send, &self.shared.resources, streams.clone());
         let id = u64::from_le_bytes(random()?);
         let route =
             Arc::new(Route { path: Arc::new(path), id, dial, first_stream: Default::default() });
         super::exit::flush_at_exit(&route.path);
         lock(&self.shared.new_paths).push(Arc::clone(&route));
-        wake(&self.shared.waker);
+        wake(&self.shared.resources.waker);
 
         let outgoing = Arc::new(Outgoing { route, _endpoint: Arc::clone(self) });
         let mut paths = lock(&self.outgoing);
@@ -126,7 +128,7 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.shared.is_stopping.store(true, Ordering::Release);
-        wake(&self.shared.waker);
+        wake(&self.shared.resources.waker);
     }
 }
 

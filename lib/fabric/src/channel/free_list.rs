@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Mutex;
 
-use super::frame::PIECE_LEN;
+use super::frame::PAYLOAD_ROOM;
 use crate::Buffer;
 use crate::sync::lock;
 
@@ -29,7 +29,7 @@ impl<T: From<Buffer>> FreeList<T> {
         if free.is_empty() {
             let count = (*total).clamp(FIRST_GROWTH, LARGEST_GROWTH);
             let in_file = if self.for_sendfile { count } else { 0 };
-            let more = Buffer::pool_for_sendfile(count, PIECE_LEN, in_file)?;
+            let more = Buffer::pool_for_sendfile(count, PAYLOAD_ROOM, in_file)?;
             *total += count;
             free.reserve(*total);
             free.extend(more.into_iter().rev().map(T::from));

@@ -9,6 +9,9 @@ use crate::Region;
 /// The pieces of a channel that may be on their way or waiting for their receive. So a late receiver
 /// never blocks the streams that other channels share, and a sender can run ahead as on a socket.
 pub const CREDIT: u32 = 32;
+/// A path's channels may overdraw their credit by this many together. Few are ever far ahead at
+/// once, so this gives them a deep window for the memory of eight more channels.
+pub const SHARED_CREDIT: u32 = 256;
 /// Credit goes back in lots of this many.
 const CREDIT_LOT: u32 = CREDIT / 4;
 
@@ -54,7 +57,7 @@ impl<B> Inbox<B> {
 
     pub fn push(&mut self, piece: Piece, bytes: B) -> Result<(), Misfit> {
         self.early.push_back((piece, bytes));
-        (self.early.len() <= CREDIT as usize).then_some(()).ok_or(Misfit::Invalid)
+        (self.early.len() <= (CREDIT + SHARED_CREDIT) as usize).then_some(()).ok_or(Misfit::Invalid)
     }
 
     /// A piece whose receive is posted, with the region of that receive.
@@ -117,7 +120,7 @@ mod tests {
             assert_eq!(take(&mut inbox), Some((message.into(), Ok(Region::EMPTY))));
             assert_eq!(inbox.take_credit(), (message % 8 == 7).then_some(8));
         }
-        let pushed = (0..=CREDIT).map(|_| inbox.push(empty(99), ()));
+        let pushed = (0..=CREDIT + SHARED_CREDIT).map(|_| inbox.push(empty(99), ()));
         assert_eq!(pushed.filter(Result::is_err).count(), 1);
     }
 

@@ -4,9 +4,13 @@
 //! if each has TCP streams of its own. So all channels from one [`Endpoint`] to another share a
 //! *path*: as few streams as fill the link, each a [`crate::Link`]. If both ends bring [`Rdma`], the
 //! path only sets up the channel's queue pairs, and tells of the peer's end.
+//!
+//! Over TCP the path's threads leave out the blocks that the peer has cached, and compress the rest.
 
 mod attachment;
 mod backlog;
+mod cache;
+mod coder;
 mod control;
 mod dialer;
 mod endpoint;
@@ -19,6 +23,8 @@ mod inbox;
 mod listener;
 mod pacer;
 mod path;
+mod resizing;
+mod resources;
 mod scheduler;
 mod sending;
 mod staging;
@@ -34,11 +40,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use attachment::Attachment;
+pub use cache::{CacheBudget, CacheSize};
 pub use dialer::Dialer;
 pub use endpoint::{Config, Endpoint};
 pub use listener::Listener;
 use staging::Staging;
 use state::Failure;
+pub use sumcast_codec::Mode as Compression;
 pub use traffic::{Traffic, traffic};
 pub use upgrade::Rdma;
 

@@ -4,7 +4,7 @@
 //! Trying more and keeping what gains would reward each path for taking the others' share, until
 //! the link's queue overflows.
 
-use std::ops::RangeInclusive;
+use std::ops::{AddAssign, RangeInclusive};
 use std::time::Duration;
 
 use crate::estimate::RateEstimator;
@@ -14,8 +14,36 @@ use crate::estimate::RateEstimator;
 const STREAM_RATE: f64 = 3e9;
 /// A path gets its second stream above this, in case its link is a bond of 1 Gbit/s ports.
 const FIRST_STREAM_RATE: f64 = 0.75e9;
+/// The same for plain bits, which a thread has to hash and copy even if few of them are sent.
+const PLAIN_STREAM_RATE: f64 = 12e9;
 /// Bytes in flight for each stream. Linux's default limit for a send buffer is the same.
 const STREAM_WINDOW: usize = 4 << 20;
+/// A piece holds a whole buffer until it is acknowledged, so the window covers at most this many
+/// times its size in plain bytes.
+const MAX_GAIN: usize = 8;
+
+/// The bytes of some pieces.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub plain: usize,
+    wire: usize,
+    /// What they take of the window.
+    charge: usize,
+}
+
+impl Load {
+    pub fn new(plain: usize, wire: usize) -> Self {
+        Self { plain, wire, charge: wire.max(plain / MAX_GAIN) }
+    }
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.plain += other.plain;
+        self.wire += other.wire;
+        self.charge += other.charge;
+    }
+}
 
 #[derive(Debug)]
 pub struct Pacer {
@@ -24,13 +52,14 @@ pub struct Pacer {
     in_flight: usize,
     /// The streams that wait for an acknowledgement, and since when that time is not counted yet.
     busy: (usize, Duration),
-    estimator: RateEstimator,
+    wire: RateEstimator,
+    plain: RateEstimator,
 }
 
 impl Pacer {
     pub fn new(limits: RangeInclusive<usize>) -> Self {
-        let (busy, estimator) = Default::default();
-        Self { limits, streams: 1, in_flight: 0, busy, estimator }
+        let (busy, wire, plain) = Default::default();
+        Self { limits, streams: 1, in_flight: 0, busy, wire, plain }
     }
 
     pub fn streams(&self) -> usize {
@@ -45,13 +74,23 @@ impl Pacer {
         self.in_flight < STREAM_WINDOW * self.streams
     }
 
-    /// Bits per second.
+    /// Bits per second on the wire.
     pub fn rate(&self) -> Option<f64> {
-        self.estimator.rate()
+        self.wire.rate()
     }
 
+    /// The part of that which falls to each thread, of at most `threads`.
+    pub fn thread_rate(&self, threads: usize) -> Option<f64> {
+        Some(self.rate()? / self.streams.min(threads) as f64)
+    }
+
+    /// A piece counts in full until it is [encoded](Self::encoded).
     pub fn sent(&mut self, bytes: usize) {
         self.in_flight += bytes;
+    }
+
+    pub fn encoded(&mut self, load: Load) {
+        self.in_flight = self.in_flight - load.plain + load.charge;
     }
 
     /// One more stream waits for an acknowledgement.
@@ -61,11 +100,12 @@ impl Pacer {
 
     /// `is_done` if that leaves a busy stream nothing to wait for. Returns whether the rate has
     /// been measured anew, and it is time to [`Self::adapt`].
-    pub fn acknowledged(&mut self, bytes: usize, is_done: bool, now: Duration) -> bool {
-        self.in_flight -= bytes;
+    pub fn acknowledged(&mut self, load: Load, is_done: bool, now: Duration) -> bool {
+        self.in_flight -= load.charge;
         let (streams @ 1.., since) = self.busy else { return false };
         self.busy = (streams - usize::from(is_done), now);
-        self.estimator.add(bytes as u64, now.saturating_sub(since)).is_some()
+        let busy = now.saturating_sub(since);
+        self.wire.add(load.wire as u64, busy).or(self.plain.add(load.plain as u64, busy)).is_some()
     }
 
     pub fn adapt(&mut self, round_trip: Duration) {
@@ -73,7 +113,8 @@ impl Pacer {
         let for_rate = (rate / STREAM_RATE).max((rate / FIRST_STREAM_RATE).sqrt());
         // A socket's buffer holds half its size in data, or a little more.
         let for_delay = 3.0 * rate / 8.0 * round_trip.as_secs_f64() / STREAM_WINDOW as f64;
-        let needed = for_rate.max(for_delay).ceil() as usize;
+        let for_plain = self.plain.rate().unwrap_or(0.0) / PLAIN_STREAM_RATE;
+        let needed = for_rate.max(for_delay).max(for_plain).ceil() as usize;
         self.streams = needed.min(*self.limits.end()).max(*self.limits.start()).max(1);
     }
 }
@@ -91,7 +132,7 @@ mod tests {
             rate = link.min(stream.min(by_buffer) * pacer.streams() as f64);
             let bytes = (rate / 8.0 * step.as_secs_f64()) as usize;
             pacer.sent(bytes);
-            if pacer.acknowledged(bytes, steps == 2000, steps * step) {
+            if pacer.acknowledged(Load::new(bytes, bytes), steps == 2000, steps * step) {
                 pacer.adapt(round_trip);
             }
         }
@@ -124,13 +165,33 @@ mod tests {
     }
 
     #[test]
+    fn cached_pieces_stretch_the_window_and_get_threads_for_their_plain_rate() {
+        let (mut pacer, load) = (Pacer::new(1..=16), Load::new(STREAM_WINDOW, 100));
+        pacer.stream_busy(Duration::ZERO);
+        for _ in 0..MAX_GAIN {
+            assert!(pacer.has_room());
+            pacer.sent(load.plain);
+            pacer.encoded(load);
+        }
+        assert!(!pacer.has_room());
+        for millisecond in 1..=100 {
+            pacer.acknowledged(load, false, Duration::from_millis(millisecond));
+            pacer.sent(load.plain);
+            pacer.encoded(load);
+        }
+        pacer.adapt(Duration::ZERO);
+        assert_eq!(pacer.streams(), 3);
+    }
+
+    #[test]
     fn idle_time_does_not_lower_the_rate_and_the_window_bounds_what_is_in_flight() {
         let mut pacer = Pacer::new(1..=1);
         for second in (0..10).map(Duration::from_secs) {
             pacer.stream_busy(second);
             pacer.sent(STREAM_WINDOW);
             assert!(!pacer.has_room());
-            pacer.acknowledged(STREAM_WINDOW, true, second + Duration::from_millis(8));
+            let load = Load::new(STREAM_WINDOW, STREAM_WINDOW);
+            pacer.acknowledged(load, true, second + Duration::from_millis(8));
             assert!(pacer.has_room());
         }
         assert_eq!(pacer.rate().map(f64::round), Some(1000.0 * STREAM_WINDOW as f64));

@@ -7,16 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Direction;
+use super::cache::{Index, Store};
 use super::frame::{Frame, Piece};
-use super::free_list::FreeList;
-use super::pacer::Pacer;
+use super::pacer::{Load, Pacer};
+use super::resources::Resources;
 use super::scheduler::Scheduler;
 use super::state::{ChannelState, Failure};
+use super::{CacheSize, Direction};
 use crate::connection::LinkHandle;
 use crate::ordered_copy::copy_in_order;
-use crate::sync::lock;
-use crate::{Buffer, Disconnect, Header, PathEstimate, Region};
+use crate::sync::{lock, wake};
+use crate::{Disconnect, Header, PathEstimate, Region};
 
 /// Closing gives up on a peer that takes nothing for this long, so that an abort does not hang.
 const LINGER: Duration = Duration::from_secs(5);
@@ -26,7 +27,10 @@ pub struct Path {
     pub peer: SocketAddr,
     pub direction: Direction,
     pub clock: Instant,
-    pub buffers: Arc<Buffers>,
+    pub resources: Arc<Resources>,
+    /// The two sides of its cache. Only a sender has the first, and only a receiver fills the second.
+    pub index: Option<Index>,
+    pub store: Store,
     /// Set once no stream is to send any more.
     pub is_closing: AtomicBool,
     /// Set once somebody waits for all pieces to be acknowledged.
@@ -34,12 +38,6 @@ pub struct Path {
     failure: OnceLock<Disconnect>,
     state: Mutex<PathState>,
     changed: Condvar,
-}
-
-#[derive(Debug)]
-pub struct Buffers {
-    pub sending: FreeList<Arc<Buffer>>,
-    pub receiving: FreeList<Buffer>,
 }
 
 /// Never locked across a copy or a transfer.
@@ -61,7 +59,7 @@ impl Path {
     pub fn new(
         peer: SocketAddr,
         direction: Direction,
-        buffers: &Arc<Buffers>,
+        resources: &Arc<Resources>,
         streams: RangeInclusive<usize>,
     ) -> Self {
         let state = PathState {
@@ -73,11 +71,14 @@ impl Path {
             last_channel: 0,
             streams: Vec::new(),
         };
+        let caches = direction == Direction::Send && resources.cache.size() != CacheSize::Off;
         Self {
             peer,
             direction,
             clock: Instant::now(),
-            buffers: Arc::clone(buffers),
+            resources: Arc::clone(resources),
+            index: caches.then(Index::new).and_then(Result::ok),
+            store: Store::default(),
             is_closing: AtomicBool::new(false),
             is_flushing: AtomicBool::new(false),
             failure: OnceLock::new(),
@@ -115,7 +116,7 @@ impl Path {
             drop(state);
             self.send(channel.id, Frame::Close { messages }, Vec::new());
         }
-        lock(&channel.inbox).drain().for_each(|buffer| self.buffers.receiving.give(buffer));
+        lock(&channel.inbox).drain().for_each(|buffer| self.resources.receiving.give(buffer));
     }
 
     /// Queues a frame for the first stream.
@@ -150,14 +151,9 @@ impl Path {
                 let copy = || part.write(|to| copy_in_order(&buffer[..to.len()], to));
                 channel.copy(piece, copy).map_err(|cause| Failure::Lost(Disconnect::local(cause)))
             });
-            self.buffers.receiving.give(buffer);
+            self.resources.receiving.give(buffer);
             copied.err().into_iter().for_each(|failure| channel.fail(failure));
         }
-    }
-
-    pub fn needs_stream(&self) -> bool {
-        let state = self.lock();
-        state.dialed < state.pacer.streams()
     }
 
     /// The number of a stream that is to be dialed.
@@ -240,11 +236,14 @@ impl Path {
     }
 
     /// `is_done` if that leaves a busy stream nothing to wait for.
-    pub fn acknowledged(&self, bytes: usize, is_done: bool) {
+    pub fn acknowledged(&self, load: Load, is_done: bool) {
         let mut state = self.lock();
-        if state.pacer.acknowledged(bytes, is_done, self.clock.elapsed()) {
+        if state.pacer.acknowledged(load, is_done, self.clock.elapsed()) {
             let round_trip = state.round_trip().unwrap_or_default();
             state.pacer.adapt(round_trip);
+            if state.dialed < state.pacer.streams() {
+                wake(&self.resources.waker);
+            }
         }
         if self.is_flushing.load(Ordering::Acquire) {
             self.changed.notify_all();

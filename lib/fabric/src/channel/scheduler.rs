@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use super::MAX_REQUESTS;
 use super::frame::{Piece, pieces_in};
-use super::inbox::CREDIT;
+use super::inbox::{CREDIT, SHARED_CREDIT};
 use crate::Region;
 
 /// A channel's turn ends with its message, or after this many pieces.
@@ -16,6 +16,8 @@ const PIECES_PER_TURN: u32 = 4;
 pub struct Scheduler<C> {
     queues: HashMap<u64, Queue<C>>,
     ready: VecDeque<u64>,
+    /// The pieces by which all channels have overdrawn their own credit.
+    overdrawn: u32,
 }
 
 #[derive(Debug)]
@@ -25,24 +27,26 @@ struct Queue<C> {
     /// The number of the first message, and of its next piece.
     message: u64,
     index: u32,
-    credit: u32,
+    /// The pieces whose credit has not come back.
+    outstanding: u32,
     is_ready: bool,
 }
 
 impl<C: Clone> Scheduler<C> {
     pub fn new() -> Self {
-        Self { queues: HashMap::new(), ready: VecDeque::new() }
+        Self { queues: HashMap::new(), ready: VecDeque::new(), overdrawn: 0 }
     }
 
     pub fn open(&mut self, id: u64, channel: C) {
         let messages = VecDeque::with_capacity(MAX_REQUESTS);
         let queue =
-            Queue { channel, messages, message: 0, index: 0, credit: CREDIT, is_ready: false };
+            Queue { channel, messages, message: 0, index: 0, outstanding: 0, is_ready: false };
         self.queues.insert(id, queue);
         self.ready.reserve(self.queues.len());
     }
 
     pub fn close(&mut self, id: u64) {
+        self.add_credit(id, u32::MAX);
         self.queues.remove(&id);
         self.ready.retain(|&ready| ready != id);
     }
@@ -52,42 +56,64 @@ impl<C: Clone> Scheduler<C> {
     }
 
     pub fn add_credit(&mut self, id: u64, pieces: u32) {
-        self.update(id, |queue| queue.credit = queue.credit.saturating_add(pieces));
+        let was_spent = self.overdrawn == SHARED_CREDIT;
+        self.update(id, |queue| queue.outstanding = queue.outstanding.saturating_sub(pieces));
+        if was_spent && self.overdrawn < SHARED_CREDIT {
+            let waiting = self.queues.iter_mut().filter_map(|(id, it)| it.wake(true).then_some(id));
+            self.ready.extend(waiting);
+        }
     }
 
     pub fn has_work(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    /// The next piece and its bytes, unless it is longer than `max_len`.
+    /// The next piece and its bytes, unless its message is longer than `max_len`.
     pub fn next(&mut self, max_len: usize) -> Option<(C, Piece, Region)> {
         let id = *self.ready.front()?;
         let queue = self.queues.get_mut(&id)?;
         let region = *queue.messages.front()?;
         let piece = Piece { message: queue.message, message_len: region.len(), index: queue.index };
-        if piece.len() > max_len {
+        if piece.message_len > max_len {
             return None;
         }
         let channel = queue.channel.clone();
-        (queue.index, queue.credit) = (queue.index + 1, queue.credit - 1);
+        self.overdrawn += u32::from(queue.outstanding >= CREDIT);
+        (queue.index, queue.outstanding) = (queue.index + 1, queue.outstanding + 1);
         if queue.index as usize == pieces_in(region.len()) {
             queue.messages.pop_front();
             (queue.message, queue.index) = (queue.message + 1, 0);
         }
-        if queue.index.is_multiple_of(PIECES_PER_TURN) || queue.credit == 0 {
+        if queue.index.is_multiple_of(PIECES_PER_TURN) {
             self.ready.pop_front();
             self.update(id, |queue| queue.is_ready = false);
+        }
+        if self.overdrawn == SHARED_CREDIT {
+            let Self { queues, ready, .. } = self;
+            ready.retain(|id| {
+                queues.get_mut(id).is_some_and(|queue| {
+                    queue.is_ready = false;
+                    queue.wake(false)
+                })
+            });
         }
         Some((channel, piece, region.slice(piece.offset(), piece.len())))
     }
 
     fn update(&mut self, id: u64, change: impl FnOnce(&mut Queue<C>)) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
+        self.overdrawn -= queue.outstanding.saturating_sub(CREDIT);
         change(queue);
-        if !queue.is_ready && queue.credit > 0 && !queue.messages.is_empty() {
-            queue.is_ready = true;
-            self.ready.push_back(id);
-        }
+        self.overdrawn += queue.outstanding.saturating_sub(CREDIT);
+        self.ready.extend(queue.wake(self.overdrawn < SHARED_CREDIT).then_some(id));
+    }
+}
+
+impl<C> Queue<C> {
+    /// Returns whether it has become ready.
+    fn wake(&mut self, may_overdraw: bool) -> bool {
+        let can_send = !self.messages.is_empty() && (may_overdraw || self.outstanding < CREDIT);
+        can_send && !std::mem::replace(&mut self.is_ready, true)
     }
 }
 
@@ -101,19 +127,24 @@ mod tests {
         let mut scheduler = Scheduler::new();
         for id in [1, 2] {
             scheduler.open(id, id);
-            (0..40).for_each(|_| scheduler.push(id, Region::EMPTY));
+            (0..200).for_each(|_| scheduler.push(id, Region::EMPTY));
         }
         let sent = |scheduler: &mut Scheduler<u64>| {
             Vec::from_iter(
                 std::iter::from_fn(|| scheduler.next(0)).map(|(id, piece, _)| (id, piece.message)),
             )
         };
-        let turns = (0..CREDIT.into()).flat_map(|message| [(1, message), (2, message)]);
+        let each = u64::from(CREDIT + SHARED_CREDIT / 2);
+        let turns = (0..each).flat_map(|message| [(1, message), (2, message)]);
         assert_eq!(sent(&mut scheduler), Vec::from_iter(turns));
         scheduler.add_credit(2, 2);
-        assert_eq!(sent(&mut scheduler), [(2, 32), (2, 33)]);
-        scheduler.add_credit(1, 1);
+        assert_eq!(sent(&mut scheduler), [(2, each), (1, each)]);
+        scheduler.open(3, 3);
+        (0..40).for_each(|_| scheduler.push(3, Region::EMPTY));
+        assert_eq!(sent(&mut scheduler).len(), CREDIT as usize);
+        // What a closed channel has overdrawn goes to the others.
         scheduler.close(1);
+        assert_eq!(sent(&mut scheduler).len() as u64, 200 - (each + 1) + 8);
         assert!(!scheduler.has_work());
     }
 
@@ -128,7 +159,7 @@ mod tests {
             scheduler.open(id, id);
             (0..2).for_each(|_| scheduler.push(id, memory.slice(0, pieces * PIECE_LEN)));
         }
-        let order = std::iter::from_fn(|| scheduler.next(PIECE_LEN)).map(|(id, ..)| id);
+        let order = std::iter::from_fn(|| scheduler.next(usize::MAX)).map(|(id, ..)| id);
         assert_eq!(Vec::from_iter(order), [1, 1, 1, 1, 2, 2, 1, 1, 2, 2, 1, 1, 1, 1, 1, 1]);
     }
 }

@@ -62,16 +62,20 @@ impl ChannelState {
     }
 
     /// Runs `copy` and counts the piece, unless the channel has been cancelled.
-    pub fn copy(&self, piece: Piece, copy: impl FnOnce() -> io::Result<()>) -> io::Result<bool> {
+    pub fn copy<T>(
+        &self,
+        piece: Piece,
+        copy: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<Option<T>> {
         let is_cancelled = self.is_cancelled.read().unwrap_or_else(PoisonError::into_inner);
         if *is_cancelled {
-            return Ok(false);
+            return Ok(None);
         }
-        copy()?;
+        let outcome = copy()?;
         let (len, pieces) = &self.progress[request_of(piece.message)];
         len.store(piece.message_len, Ordering::Relaxed);
         pieces.fetch_add(1, Ordering::Release);
-        Ok(true)
+        Ok(Some(outcome))
     }
 
     /// The length of the request's message, once all of it has been copied.

@@ -7,7 +7,8 @@ use mio::event::Event;
 
 use super::Direction;
 use super::backlog::Backlogs;
-use super::frame::{Frame, PIECE_LEN};
+use super::coder::Coder;
+use super::frame::{Encoding, Frame, PIECE_LEN};
 use super::path::Path;
 use super::sending::Sending;
 use crate::link::TcpLink;
@@ -52,7 +53,7 @@ impl Stream {
     pub fn new(path: Arc<Path>, number: usize, mut link: TcpLink, backlogs: Arc<Backlogs>) -> Self {
         link.limit_unsent(UNSENT_LIMIT);
         let state = StreamState {
-            sending: Sending::new(&link),
+            sending: Sending::new(number, &link),
             link,
             incoming: None,
             spin: Spin::default(),
@@ -64,11 +65,11 @@ impl Stream {
         lock(&self.state).as_mut().map(|state| call(&mut state.link))
     }
 
-    pub fn serve(&self, event: Option<&Event>) -> Turn {
+    pub fn serve(&self, event: Option<&Event>, coder: &mut Coder) -> Turn {
         let mut guard = lock(&self.state);
         let Some(state) = &mut *guard else { return Turn::Ended };
         event.inspect(|event| state.link.notify(event));
-        match self.take_turn(state) {
+        match self.take_turn(state, coder) {
             Ok(Turn::Ended) => self.end(&mut guard, None),
             Ok(turn) => return turn,
             Err(cause) => self.end(&mut guard, Some(cause)),
@@ -80,7 +81,7 @@ impl Stream {
     pub fn try_send_small(&self) {
         if let Ok(mut guard) = self.state.try_lock()
             && let Some(StreamState { link, sending, .. }) = &mut *guard
-            && let Err(cause) = sending.send_next(&self.path, self.number, link, SMALL)
+            && let Err(cause) = sending.send_next(&self.path, link, None)
         {
             self.path.fail(Disconnect::local(cause));
         }
@@ -92,8 +93,8 @@ impl Stream {
         self.end(&mut lock(&self.state), Some(cause));
     }
 
-    fn take_turn(&self, state: &mut StreamState) -> Result<Turn, Disconnect> {
-        let mut is_unfinished = self.receive(state)?;
+    fn take_turn(&self, state: &mut StreamState, coder: &mut Coder) -> Result<Turn, Disconnect> {
+        let mut is_unfinished = self.receive(state, coder)?;
         let StreamState { link, sending, spin, .. } = state;
         sending.collect(&self.path);
         let is_closing = self.path.is_closing.load(Ordering::Acquire);
@@ -105,7 +106,7 @@ impl Stream {
             return Ok(Turn::Ended);
         }
         if self.path.direction == Direction::Send {
-            let send = || sending.send_next(&self.path, self.number, link, PIECE_LEN);
+            let send = || sending.send_next(&self.path, link, Some(&mut *coder));
             let stop =
                 std::iter::repeat_with(send).take(TURN).find(|sent| !matches!(sent, Ok(true)));
             is_unfinished |= stop.transpose().map_err(Disconnect::local)?.is_none();
@@ -125,31 +126,51 @@ impl Stream {
     }
 
     /// Returns whether the turn ended before the link ran dry.
-    fn receive(&self, state: &mut StreamState) -> Result<bool, Disconnect> {
+    fn receive(&self, state: &mut StreamState, coder: &mut Coder) -> Result<bool, Disconnect> {
         for _ in 0..2 * TURN {
             match state.link.receive()? {
                 None => return Ok(false),
                 Some(Arrival::Header(header, len)) => {
                     let decoded = Frame::decode(&header, len).ok_or_else(Disconnect::unexpected)?;
                     state.link.place(match state.incoming.insert(decoded) {
-                        (_, Frame::Piece(_)) => Sink::Buffer(
-                            self.path.buffers.receiving.take().map_err(Disconnect::local)?,
+                        (_, Frame::Piece(..)) => Sink::Buffer(
+                            self.path.resources.receiving.take().map_err(Disconnect::local)?,
                             len,
                         ),
                         _ => Sink::Bytes(vec![0; len]),
                     });
                 }
-                Some(Arrival::Payload(payload)) => {
+                Some(Arrival::Payload(mut payload)) => {
                     let (channel, frame) =
                         state.incoming.take().ok_or_else(Disconnect::unexpected)?;
-                    if matches!(frame, Frame::Piece(piece) if piece.message_len <= SMALL) {
+                    if matches!(frame, Frame::Piece(piece, _) if piece.message_len <= SMALL) {
                         state.spin.start();
                     }
+                    self.decode(frame, &mut payload, coder)?;
                     self.take_frame(channel, frame, payload)?;
                 }
             }
         }
         Ok(true)
+    }
+
+    /// At once, whatever has become of the piece's channel: the sender takes the acknowledgement to
+    /// mean that the cache has done its part. So NCCL's thread and buffers see only plain bytes.
+    fn decode(
+        &self,
+        frame: Frame,
+        payload: &mut Sink,
+        coder: &mut Coder,
+    ) -> Result<(), Disconnect> {
+        match (frame, payload) {
+            (Frame::Piece(piece, encoding), Sink::Buffer(buffer, len))
+                if encoding != Encoding::PLAIN =>
+            {
+                let decoded = coder.decode(encoding, buffer, [*len, piece.len()], &self.path.store);
+                decoded.map_err(|_| Disconnect::protocol("a piece that cannot be decoded"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn take_frame(&self, id: u64, frame: Frame, payload: Sink) -> Result<(), Disconnect> {
@@ -158,7 +179,12 @@ impl Stream {
             (Direction::Receive, Frame::Open { listener, has_rdma }, None, _) => {
                 self.backlogs.admit(path, id, listener, has_rdma);
             }
-            (Direction::Receive, Frame::Piece(piece), Some(channel), Sink::Buffer(buffer, _)) => {
+            (
+                Direction::Receive,
+                Frame::Piece(piece, _),
+                Some(channel),
+                Sink::Buffer(buffer, _),
+            ) => {
                 let pushed = lock(&channel.inbox).push(piece, buffer);
                 pushed.map_err(|_| Disconnect::protocol("more than its credit"))?;
                 path.deliver(&channel);
@@ -174,8 +200,11 @@ impl Stream {
                 path.lock().scheduler.close(id);
                 channel.peer_closed(messages);
             }
+            (_, Frame::Resize(step, segments), ..) => {
+                path.take_resize(step, segments).map_err(|_| Disconnect::unexpected())?;
+            }
             // This side has closed the channel meanwhile.
-            (_, _, None, Sink::Buffer(buffer, _)) => path.buffers.receiving.give(buffer),
+            (_, _, None, Sink::Buffer(buffer, _)) => path.resources.receiving.give(buffer),
             (_, _, None, _) => {}
             _ => return Err(Disconnect::unexpected()),
         }
@@ -183,9 +212,9 @@ impl Stream {
     }
 
     fn end(&self, state: &mut Option<StreamState>, cause: Option<Disconnect>) {
-        let Some(StreamState { link, mut sending, .. }) = state.take() else { return };
+        let Some(StreamState { link, sending, .. }) = state.take() else { return };
         drop(link);
-        sending.collect(&self.path);
+        sending.abandon(&self.path);
         match cause {
             Some(cause) => self.path.remove_stream(self.number, cause),
             None => self.path.retire_stream(self.number),

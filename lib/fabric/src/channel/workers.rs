@@ -7,22 +7,20 @@ use std::sync::{Arc, Mutex};
 
 use mio::{Events, Poll, Registry, Token, Waker};
 
-use super::Direction;
+use super::coder::Coder;
 use super::stream::{Stream, Turn};
+use super::{Compression, Direction};
 use crate::Disconnect;
 use crate::sync::{self, Thread, lock};
 
 const STOP: Token = Token(0);
-
-/// Told of each stream's turn.
-pub type AfterTurn = Arc<dyn Fn(&Stream) + Send + Sync>;
 
 /// Dropping it joins the threads, and closes the streams.
 pub struct Workers {
     most: usize,
     workers: Vec<Worker>,
     last_token: usize,
-    after_turn: AfterTurn,
+    compression: Compression,
 }
 
 struct Worker {
@@ -38,15 +36,15 @@ struct Shared {
 }
 
 impl Workers {
-    pub fn new(most: usize, after_turn: AfterTurn) -> Self {
-        Self { most: most.max(1), workers: Vec::new(), last_token: STOP.0, after_turn }
+    pub fn new(most: usize, compression: Compression) -> Self {
+        Self { most, workers: Vec::new(), last_token: STOP.0, compression }
     }
 
     /// Gives the stream to the thread with the fewest, or to a new one.
     pub fn adopt(&mut self, stream: &Arc<Stream>) -> io::Result<()> {
         let load = |worker: &Worker| lock(&worker.shared.streams).len();
         if self.workers.len() < self.most && self.workers.iter().all(|worker| load(worker) > 0) {
-            match Worker::start(Arc::clone(&self.after_turn)) {
+            match Worker::start(self.compression) {
                 Ok(worker) => self.workers.push(worker),
                 Err(cause) if self.workers.is_empty() => return Err(cause),
                 Err(cause) => {
@@ -71,13 +69,13 @@ impl Workers {
 }
 
 impl Worker {
-    fn start(after_turn: AfterTurn) -> io::Result<Self> {
-        let poll = Poll::new()?;
+    fn start(compression: Compression) -> io::Result<Self> {
+        let (poll, coder) = (Poll::new()?, Coder::new(compression)?);
         let (registry, stop) = (poll.registry().try_clone()?, Waker::new(poll.registry(), STOP)?);
         let shared = Arc::new(Shared { registry: Arc::new(registry), streams: Mutex::default() });
         let own = Arc::clone(&shared);
         let thread = Thread::spawn("sumcast-net", move || {
-            let cause = match catch_unwind(AssertUnwindSafe(|| own.work(poll, &*after_turn))) {
+            let cause = match catch_unwind(AssertUnwindSafe(|| own.work(poll, coder))) {
                 Ok(Ok(())) => Disconnect::Closed,
                 Ok(Err(cause)) => {
                     Disconnect::local(format_args!("a worker thread failed: {cause}"))
@@ -98,12 +96,11 @@ impl Drop for Worker {
 }
 
 impl Shared {
-    fn work(&self, mut poll: Poll, after_turn: &dyn Fn(&Stream)) -> io::Result<()> {
+    fn work(&self, mut poll: Poll, mut coder: Coder) -> io::Result<()> {
         let (mut events, mut busy) = (Events::with_capacity(64), Vec::with_capacity(64));
-        let serve = |token: Token, event: Option<&mio::event::Event>| {
+        let mut serve = |token: Token, event: Option<&mio::event::Event>| {
             let Some(stream) = lock(&self.streams).get(&token).cloned() else { return false };
-            let turn = stream.serve(event);
-            after_turn(&stream);
+            let turn = stream.serve(event, &mut coder);
             if turn == Turn::Ended {
                 lock(&self.streams).remove(&token);
             }

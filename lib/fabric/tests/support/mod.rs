@@ -125,7 +125,8 @@ pub fn channels(ends: &[End; 2], streams: usize) -> [Channel; 2] {
 
 pub fn config(streams: usize) -> Config {
     let (address, access) = (([127, 0, 0, 1], 0).into(), Access::default());
-    Config { address, access, peer_timeout: TIMEOUT, streams: 1..=streams.max(1), max_threads: 2 }
+    let (streams, (compression, cache)) = (1..=streams.max(1), Default::default());
+    Config { address, access, peer_timeout: TIMEOUT, streams, max_threads: 2, compression, cache }
 }
 
 pub fn try_channels(

@@ -18,6 +18,7 @@ pub struct Proxy {
 struct State {
     sockets: Vec<TcpStream>,
     accepted: usize,
+    carried: usize,
     capture: Vec<u8>,
     /// By direction: the bytes that pass before one is flipped.
     flip_after: [Option<usize>; 2],
@@ -73,6 +74,11 @@ impl Proxy {
         self.shared.0.lock().unwrap().accepted
     }
 
+    /// Bytes so far, in both directions.
+    pub fn carried(&self) -> usize {
+        self.shared.0.lock().unwrap().carried
+    }
+
     pub fn has_carried(&self, bytes: &[u8]) -> bool {
         self.shared.0.lock().unwrap().capture.windows(bytes.len()).any(|part| part == bytes)
     }
@@ -100,6 +106,7 @@ fn forward(
             state.flip_after[direction] = after.checked_sub(len);
             buffer[..len].get_mut(after).into_iter().for_each(|byte| *byte ^= 4);
         }
+        state.carried += len;
         if state.capture.len() < CAPTURE_LEN {
             state.capture.extend(&buffer[..len]);
         }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use sumcast_fabric::channel::{Channel, Config, Dialer, Endpoint, Error, Listener};
+use sumcast_fabric::channel::{
+    Channel, Compression, Config, Dialer, Endpoint, Error, Listener, traffic,
+};
 use sumcast_fabric::{Access, Denial, Disconnect, Handle, Token};
 
 use crate::support::proxy::Proxy;
@@ -35,14 +37,13 @@ impl Rig {
 
     /// Sends a message on each channel at once, and calls `meanwhile` until all have come.
     fn exchange(&mut self, len: usize, mut meanwhile: impl FnMut(&Proxy)) {
-        let mut buffers = Vec::new();
-        let mut requests = Vec::new();
-        for channel in self.channels.iter_mut().flatten() {
-            self.seed += 1;
-            let mut bytes = TCP.noise(len, self.seed);
-            requests.push(channel.start(bytes.region()).unwrap());
-            buffers.push(bytes);
-        }
+        // All at first, or a sender would be through while its receiver's buffer is filled.
+        let seeds = self.seed..self.seed + 2 * self.channels.len() as u64;
+        self.seed = seeds.end;
+        let mut buffers = Vec::from_iter(seeds.map(|seed| TCP.noise(len, seed)));
+        let ends = self.channels.iter_mut().flatten().zip(&mut buffers);
+        let mut requests =
+            Vec::from_iter(ends.map(|(channel, bytes)| channel.start(bytes.region()).unwrap()));
         until(|| {
             meanwhile(&self.proxy);
             for (channel, request) in self.channels.iter_mut().flatten().zip(&mut requests) {
@@ -63,6 +64,29 @@ fn many_channels_share_one_stream_and_learn_its_rate() {
     });
     assert!(rig.channels[39][0].estimate().round_trip.is_some());
     assert_eq!(rig.proxy.accepted(), 1);
+}
+
+/// Other tests add to the counters too.
+#[test]
+fn the_counters_show_what_compression_and_the_cache_save() {
+    let config = Config { compression: Compression::On, ..config(1) };
+    let [near, far] = [config.clone(), config].map(Endpoint::new);
+    let mut listener = Listener::bind(&far, None).unwrap();
+    let floats = (0..1 << 18).map(|index| (index as f32).to_bits() & !0xffff);
+    let floats = Vec::from_iter(floats.flat_map(u32::to_le_bytes));
+    let [mut sent, mut received] =
+        [TCP.bytes(1 << 20, |bytes| bytes.copy_from_slice(&floats)), TCP.noise(1 << 20, 1)];
+    let dialer = Dialer::new(&near, &listener.handle(), None).unwrap();
+    let mut channels = meet(dialer, &mut listener).map(Result::unwrap);
+    let before = traffic();
+    until(|| {
+        transfer(&mut channels, sent.region(), received.region()).unwrap();
+        (traffic().saved_by_cache >= before.saved_by_cache + (2 << 20)).then_some(())
+    });
+    let after = traffic();
+    assert!(after.saved_by_compression >= before.saved_by_compression + (1 << 19));
+    assert!(after.plain >= before.plain + (3 << 20) && after.wire > before.wire);
+    assert!(received[..] == floats);
 }
 
 #[test]
@@ -103,6 +127,7 @@ fn a_flipped_bit_in_either_direction_is_never_delivered() {
 fn a_silent_outage_is_outlived() {
     let mut rig = Rig::new(2, true, Duration::from_secs(16));
     let (start, dialed) = (Instant::now(), rig.proxy.accepted());
+    rig.proxy.set_down(true);
     // Until the stream is given up, and another is dialed.
     rig.exchange(20 << 20, |proxy| {
         proxy.set_down(proxy.accepted() == dialed);
