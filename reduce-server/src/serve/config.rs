@@ -36,24 +36,22 @@ fn parse(text: &str, folder: &Path) -> Result<Options> {
     let mut entries: Vec<_> = table
         .iter()
         .map(|(key, value)| {
-            (
-                key.get_ref().to_lowercase().replace('-', "_"),
-                line_at(text, key.span().start).0,
-                value,
-            )
+            (key.get_ref().to_lowercase().replace('-', "_"), key.span().start, value)
         })
         .collect();
     // A later format's version explains its unknown keys, so it is checked first.
-    entries.sort_by_key(|(key, line, _)| (key != "version", *line));
+    entries.sort_by_key(|(key, offset, _)| (key != "version", *offset));
 
+    let line = |offset| line_at(text, offset).0;
     let mut options = Options::default();
     let mut seen = BTreeMap::new();
-    for (key, line, value) in &entries {
-        if let Some(first) = seen.insert(key, line) {
-            bail!("line {line}: {key} is already set on line {first}; remove one");
+    for &(ref key, offset, value) in &entries {
+        if let Some(first) = seen.insert(key, offset) {
+            let (number, first) = (line(offset), line(first));
+            bail!("line {number}: {key} is already set on line {first}; remove one");
         }
         set(&mut options, key, value, folder)
-            .with_context(|| format!("line {line}: {}", key.escape_debug()))?;
+            .with_context(|| format!("line {}: {}", line(offset), key.escape_debug()))?;
     }
     ensure!(
         !(options.no_auth && options.token_file.is_some()),
@@ -120,6 +118,13 @@ mod tests {
         ("token_file", "\"token\""),
         ("drain_timeout", "2.5"),
     ];
+
+    #[test]
+    fn a_file_full_of_keys_is_refused_at_the_first() {
+        let keys = String::from_iter((0..100_000).rev().map(|number| format!("k{number}=1\n")));
+        let error = format!("{:#}", parse(&keys, Path::new("")).unwrap_err());
+        assert!(error.starts_with("line 1: k99999: unknown key"), "{error}");
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {
