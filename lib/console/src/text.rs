@@ -8,31 +8,38 @@ use sumcast_units::format_size;
 
 /// Reads UTF-8 or UTF-16 with any line ends, and gives text with none but `\n`.
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {
-    let refuse = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
+    match decode(&read_bytes(path, limit)?) {
+        (text, false) if !text.contains('\0') => Ok(text),
+        _ => Err(refusal("its encoding is unknown; save it as UTF-8".into())),
+    }
+}
+
+/// Like [`read`], for a log, whose stray bytes do not spoil its other lines.
+pub fn read_lossy(path: &Path, limit: u64) -> io::Result<String> {
+    Ok(decode(&read_bytes(path, limit)?).0)
+}
+
+fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(refuse(format!("it is larger than the limit of {}", format_size(limit))));
+        return Err(refusal(format!("it is larger than the limit of {}", format_size(limit))));
     }
-    decode(bytes).ok_or_else(|| refuse("its encoding is unknown; save it as UTF-8".into()))
+    Ok(bytes)
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let text = match bytes.first_chunk() {
-        Some([0xff, 0xfe]) => utf16(&bytes, u16::from_le_bytes),
-        Some([0xfe, 0xff]) => utf16(&bytes, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0'))?;
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+fn refusal(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+/// The text, and whether any bytes had to be replaced.
+fn decode(bytes: &[u8]) -> (String, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    (text.replace("\r\n", "\n").replace('\r', "\n"), is_damaged)
 }
 
-/// The number and the text of the line that holds the byte at `offset`.
+/// The number and the text of the line that holds the byte at `offset`. It reads all the text before
+/// that, so call it for an error, and not for every key.
 pub fn line_at(text: &str, offset: usize) -> (usize, &str) {
     let before = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
     (before + 1, text.lines().nth(before).unwrap_or_default())
@@ -62,9 +69,19 @@ mod tests {
     fn marks_and_line_ends_do_not_matter() {
         let saved: [&[u8]; 3] = [b"\xef\xbb\xbfa\r\n", b"\xff\xfea\0\r\0\n\0", b"\xfe\xff\0a\0\r"];
         for bytes in saved {
-            assert_eq!(decode(bytes.into()).as_deref(), Some("a\n"));
+            assert_eq!(decode(bytes), ("a\n".into(), false));
         }
-        assert_eq!(decode(b"a\0\n\0".into()), None);
+    }
+
+    #[test]
+    fn only_a_log_may_have_bytes_that_are_not_text() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [&b"a\0\n\0"[..], b"a\xe9\n", b"\xff\xfea\0\n"] {
+            std::fs::write(&file, bytes).unwrap();
+            assert!(read(file.path(), 9).unwrap_err().to_string().contains("save it as UTF-8"));
+            assert!(read_lossy(file.path(), 9).unwrap().starts_with('a'));
+            assert!(read_lossy(file.path(), 2).unwrap_err().to_string().contains("limit of 2 B"));
+        }
     }
 
     #[test]
