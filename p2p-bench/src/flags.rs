@@ -15,19 +15,19 @@ const MOST_ITERATIONS: u64 = 1_000_000;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Method")]
 pub struct MethodFlags {
-    /// Transfers in each bandwidth repeat, and latency samples [default: as many as fit --duration]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_ITERATIONS))]
+    /// Latency samples, and the least transfers in each bandwidth repeat [default: as many as fit --duration]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_ITERATIONS))]
     pub iters: Option<u64>,
 
-    /// Untimed transfers before those [default: a tenth of --duration's worth]
-    #[arg(long, alias = "warmup", value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_ITERATIONS))]
+    /// The least untimed transfers before those [default: a tenth of --duration's worth]
+    #[arg(short = 'w', long, aliases = ["warmup", "warmup_iters"], value_name = "N", value_parser = value_parser!(u64).range(..=MOST_ITERATIONS))]
     pub warmup_iters: Option<u64>,
 
     /// How often each bandwidth is measured [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1000))]
     pub repeats: Option<u64>,
 
-    /// How long a point's bandwidth repeats take together [default: 250ms]
+    /// How long a point's bandwidth repeats take together; between hosts at least 100ms [default: 250ms]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<Duration>,
 
@@ -36,7 +36,7 @@ pub struct MethodFlags {
     pub window: Option<u16>,
 
     /// How far a phase may overrun the time that it should take [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(short = 'T', long, value_name = "TIME", value_parser = time)]
     pub timeout: Option<Duration>,
 }
 

@@ -16,6 +16,7 @@ mod list;
 mod machine;
 mod matrix;
 mod memory;
+mod nccl_tests_flags;
 mod network;
 mod output;
 mod pair;

@@ -10,7 +10,7 @@ use support::Job;
 
 /// Emulation is slow.
 const BRIEF: &str =
-    "run --backends verbs --device cpu --warmup-iters 1 --repeats 1 --timeout 300s --format json";
+    "run --backends verbs --device cpu --duration 1ms --repeats 1 --timeout 300s --format json";
 
 #[test]
 #[ignore = "needs RDMA"]
@@ -31,6 +31,26 @@ mod soft_roce {
         assert_eq!(
             paths[0].matches("rxe1:1 with GID 1 (::ffff:10.79.0.2), RoCE v2").count(),
             2,
+            "{paths:?}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs RDMA"]
+    fn a_rank_that_has_its_host_to_itself_uses_every_listed_port() {
+        let flags = format!("{BRIEF} --op-type write,read,send --sizes 8,70001 --ib-hca rxe0,rxe1");
+        let mut job = Job::of(1, &flags);
+        let elsewhere = ["unshare", "--uts", "sh", "-c", "hostname other && exec \"$@\"", "sh"];
+        job.command
+            .args([":", "-np", "1"])
+            .args(elsewhere)
+            .arg(support::BENCH)
+            .args(flags.split(' '));
+        let paths = job.run().counts("path");
+        assert!(paths[0].ends_with(" 6"), "{paths:?}");
+        assert_eq!(
+            ["rxe0:1", "rxe1:1"].map(|port| paths[0].matches(port).count()),
+            [2, 2],
             "{paths:?}"
         );
     }

@@ -87,9 +87,8 @@ pub struct SweepArgs {
     #[arg(long, default_value = "any-order")]
     pub expect: Expect,
 
-    /// GPUs per rank, for nccl-tests' command lines: always 1
-    #[arg(short = 'g', long, value_name = "N", value_parser = ["1"], hide_possible_values = true)]
-    pub ngpus: Option<String>,
+    #[command(flatten)]
+    pub nccl_tests: crate::nccl_tests_flags::NcclTestsFlags,
 }
 
 #[derive(Debug, clap::Args)]

@@ -31,6 +31,7 @@ pub struct EngineRank {
 pub fn check(engine: Engine, setup: &Setup) -> Result<()> {
     let needs_ip = transport(engine, setup)? == Some("tcp") || engine != Engine::Nixl;
     setup.pair.step("choosing an interface", |_| {
+        ensure!(setup.network.tcp_nics().len() <= 1, "it takes only one --interface");
         let interface = setup.network.interface(setup.pair.is_one_host)?;
         ensure!(
             interface.ip.is_ipv4() || !needs_ip,

@@ -1,5 +1,5 @@
-//! RDMA WRITE, READ and SEND on one reliable queue pair. A request completes when the other NIC has
-//! acknowledged it, or for a READ when the data is here.
+//! RDMA WRITE, READ and SEND on one reliable queue pair for each port. A request completes when the other
+//! NIC has acknowledged it, or for a READ when the data is here.
 
 #![allow(unsafe_code)]
 
@@ -20,7 +20,7 @@ use super::memory::{Buffers, memory_in_buffers};
 use super::{Endpoint, Memory, Setup};
 use crate::gpu::cuda;
 use crate::pair::Watch;
-use crate::transfer::{Job, Layout, Mover, Operation, Point, Progress, drive};
+use crate::transfer::{Job, Layout, Mover, Operation, Point, Progress, Striped, drive};
 
 /// Of the send queue, and of the receive queue. A deeper window waits its turn outside them.
 const DEPTH: u64 = 1024;
@@ -30,18 +30,25 @@ const SIGNAL_EVERY: u64 = DEPTH / 4;
 const RECEIVE: u64 = 0;
 
 pub struct Verbs {
-    /// In this order, so that the NIC has let go of the memory before it is freed.
+    /// First, so that the NICs have let go of the memory before it is freed.
+    rails: Vec<Rail>,
+    buffers: Buffers,
+    side: usize,
+    path: String,
+}
+
+/// One port, connected to its partner.
+struct Rail {
     pair: QueuePair,
     completions: CompletionQueue,
     _registration: Registration,
-    buffers: Buffers,
     memory: Region,
     peers: RemoteAddress,
     max_message: usize,
     side: usize,
     /// Receives posted for the coming or current job.
     awaited: u64,
-    path: String,
+    port: String,
 }
 
 /// The ports, and their GIDs and options, are those that NCCL would use.
@@ -59,41 +66,69 @@ pub fn probe() -> Result<Vec<Memory>> {
     Ok([Memory::Host].into_iter().chain(gpu).collect())
 }
 
+/// A host's ranks take its ports in turn, as they do its GPUs: one each, or all of those that were listed.
+fn own_ports(setup: &Setup) -> Result<Vec<Arc<Port>>> {
+    let (ports, world) = (ports()?, setup.pair.world);
+    let (first, most) = (
+        world.local_rank() % ports.len(),
+        if setup.network.uses_every_port { ports.len() } else { 1 },
+    );
+    Ok(ports.into_iter().skip(first).step_by(world.ranks_on_host().count()).take(most).collect())
+}
+
 pub fn connect(setup: &Setup) -> Result<Verbs> {
     let ranks = setup.pair;
     let mut own = ranks.step("opening an RDMA port", |_| {
-        // The ranks of a host take its ports in turn, as they do its GPUs.
-        let ports = ports()?;
-        let port = &ports[ranks.world.local_rank() % ports.len()];
-        let (domain, buffers) = (Domain::new(port)?, Buffers::new(setup)?);
-        let (registration, memory) = register(&domain, &buffers)?;
+        let buffers = Buffers::new(setup)?;
+        let open = |port: &Arc<Port>| Rail::open(port, &buffers, ranks.side);
+        let rails = own_ports(setup)?.iter().map(open).collect::<Result<_>>()?;
+        Ok(Verbs { rails, buffers, side: ranks.side, path: String::new() })
+    })?;
+    let offer = |rail: &Rail| {
+        (rail.pair.endpoint(), rail.memory.remote_address(), rail.max_message, rail.port.clone())
+    };
+    let offers = ranks.swap(Vec::from_iter(own.rails.iter().map(offer)))?;
+    let paths =
+        offers[0].iter().zip(&offers[1]).map(|(from, to)| format!("{} to {}", from.3, to.3));
+    own.path = Vec::from_iter(paths).join(" and ");
+    let peers = &offers[ranks.other_side()];
+    own.rails.truncate(peers.len());
+    ranks.step("connecting", |_| {
+        own.rails.iter_mut().zip(peers).try_for_each(|(rail, (endpoint, place, max_message, _))| {
+            rail.peers = place.context("the other rank registered no memory")?;
+            rail.max_message = rail.max_message.min(*max_message);
+            Ok(rail.pair.connect(endpoint)?)
+        })
+    })?;
+    Ok(own)
+}
+
+impl Rail {
+    fn open(port: &Arc<Port>, buffers: &Buffers, side: usize) -> Result<Self> {
+        let domain = Domain::new(port)?;
+        let (registration, memory) = register(&domain, buffers)?;
         let completions = CompletionQueue::new(&domain, 2 * DEPTH as usize)?;
         let depths = (DEPTH as usize, DEPTH as usize);
-        Ok(Verbs {
+        Ok(Self {
             pair: QueuePair::new(&domain, &completions, depths, true, port.options.class(None))?,
             completions,
             _registration: registration,
-            buffers,
             memory,
             peers: RemoteAddress::default(),
             max_message: port.max_message.max(1),
-            side: ranks.side,
+            side,
             awaited: 0,
-            path: port.describe(),
+            port: port.describe(),
         })
-    })?;
-    let offers = ranks.swap((
-        own.pair.endpoint(),
-        own.memory.remote_address(),
-        own.max_message,
-        own.path.clone(),
-    ))?;
-    let (endpoint, place, max_message, _) = &offers[ranks.other_side()];
-    own.peers = place.context("the other rank registered no memory")?;
-    own.max_message = own.max_message.min(*max_message);
-    own.path = format!("{} to {}", offers[0].3, offers[1].3);
-    ranks.step("connecting", |_| Ok(own.pair.connect(endpoint)?))?;
-    Ok(own)
+    }
+}
+
+impl Verbs {
+    fn requests(&mut self, point: Point, job: Job) -> impl Iterator<Item = Requests<'_>> {
+        let stripes = point.layout().stripes(self.rails.len());
+        let rails = self.rails.iter_mut().zip(stripes);
+        rails.map(move |(rail, layout)| Requests::new(rail, layout, point, job))
+    }
 }
 
 fn register(domain: &Domain, buffers: &Buffers) -> Result<(Registration, Region)> {
@@ -120,13 +155,13 @@ impl Endpoint for Verbs {
 
     /// A SEND that finds no receive is tried again only after a long pause.
     fn get_ready(&mut self, point: Point, job: Job) -> Result<()> {
-        self.awaited = 0;
-        Requests::new(self, point, job).replenish()
+        self.rails.iter_mut().for_each(|rail| rail.awaited = 0);
+        self.requests(point, job).try_for_each(|mut requests| requests.replenish())
     }
 
     fn run(&mut self, point: Point, job: Job, watch: &Watch) -> Result<Vec<f64>> {
         let own = job.shares(point, self.side)[0];
-        drive(&mut Requests::new(self, point, job), point, job, own, watch)
+        drive(&mut Striped(self.requests(point, job).collect()), point, job, own, watch)
     }
 }
 
@@ -160,7 +195,7 @@ impl Pieces {
 
 /// All counts are of requests.
 struct Requests<'a> {
-    verbs: &'a mut Verbs,
+    rail: &'a mut Rail,
     operation: Operation,
     pieces: Pieces,
     due: u64,
@@ -173,15 +208,14 @@ struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    fn new(verbs: &'a mut Verbs, point: Point, job: Job) -> Self {
-        let (memory, len, operation) = (verbs.memory, verbs.max_message, point.operation);
-        let per_block = point.size.div_ceil(len) as u64;
-        let pieces =
-            Pieces { memory, layout: point.layout(), lanes: job.lanes() as u64, len, per_block };
+    fn new(rail: &'a mut Rail, layout: Layout, point: Point, job: Job) -> Self {
+        let (memory, len, operation) = (rail.memory, rail.max_message, point.operation);
+        let per_block = layout.size.div_ceil(len) as u64;
+        let pieces = Pieces { memory, layout, lanes: job.lanes() as u64, len, per_block };
         let incoming =
-            if operation == Operation::Send { job.shares(point, verbs.side)[1] } else { 0 };
+            if operation == Operation::Send { job.shares(point, rail.side)[1] } else { 0 };
         Self {
-            verbs,
+            rail,
             operation,
             pieces,
             due: 0,
@@ -195,11 +229,11 @@ impl<'a> Requests<'a> {
     }
 
     fn replenish(&mut self) -> Result<()> {
-        let (pieces, flow) = (self.pieces, 1 - self.verbs.side);
-        let numbers = self.verbs.awaited..self.to_receive.min(self.received + DEPTH);
+        let (pieces, flow) = (self.pieces, 1 - self.rail.side);
+        let numbers = self.rail.awaited..self.to_receive.min(self.received + DEPTH);
         if !numbers.is_empty() {
-            self.verbs.awaited = numbers.end;
-            self.verbs.pair.expect(numbers.map(|number| (RECEIVE, pieces.get(flow, number).1)))?;
+            self.rail.awaited = numbers.end;
+            self.rail.pair.expect(numbers.map(|number| (RECEIVE, pieces.get(flow, number).1)))?;
         }
         Ok(())
     }
@@ -213,16 +247,16 @@ impl<'a> Requests<'a> {
         self.posted = numbers.end;
         self.work.clear();
         self.work.extend(numbers.map(|number| {
-            let ((offset, local), id) = (self.pieces.get(self.verbs.side, number), number + 1);
+            let ((offset, local), id) = (self.pieces.get(self.rail.side, number), number + 1);
             let action = match self.operation {
-                Operation::Write => Action::Write(self.verbs.peers.at(offset)),
-                Operation::Read => Action::Read(self.verbs.peers.at(offset)),
+                Operation::Write => Action::Write(self.rail.peers.at(offset)),
+                Operation::Read => Action::Read(self.rail.peers.at(offset)),
                 Operation::Send => Action::Send,
             };
             let signalled = id % self.pieces.per_transfer() == 0 || id % SIGNAL_EVERY == 0;
             Work { id, action, local, signalled }
         }));
-        Ok(self.verbs.pair.post(&self.work)?)
+        Ok(self.rail.pair.post(&self.work)?)
     }
 }
 
@@ -236,8 +270,8 @@ impl Mover for Requests<'_> {
 
     fn poll(&mut self) -> Result<Progress> {
         self.submit()?;
-        for completion in self.verbs.completions.poll(&mut self.room)? {
-            self.verbs.pair.check(completion)?;
+        for completion in self.rail.completions.poll(&mut self.room)? {
+            self.rail.pair.check(completion)?;
             match completion.id {
                 RECEIVE => self.received += 1,
                 id => self.retired = id,

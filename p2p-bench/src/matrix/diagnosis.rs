@@ -1,14 +1,18 @@
 //! Names the nodes and links that are slow beside their like.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sumcast_units::format_rate;
 
 use crate::results::{Finding, distinct};
 use crate::statistics::percentile;
+use crate::transfer::MTU_HINT;
 
 /// One slow node of three slows two thirds of the links, so the median would not do.
 pub const USUAL_PERCENTILE: usize = 75;
+
+/// Two rates are told as one if the lower is at least this share of the higher.
+const ALIKE: f64 = 0.75;
 
 /// Bits per second by sender and receiver. A link that failed has 0.
 pub type Rates = BTreeMap<[usize; 2], f64>;
@@ -21,11 +25,14 @@ pub struct Fabric<'a> {
     threshold: f64,
     /// Between hosts, and within one.
     usual: [f64; 2],
+    /// The links that connected, and then moved no large transfer.
+    pub stalled: BTreeSet<[usize; 2]>,
 }
 
 impl<'a> Fabric<'a> {
     pub fn new(rates: &'a Rates, hosts: &'a [String], threshold: f64) -> Self {
-        let mut fabric = Self { rates, hosts, threshold, usual: [0.0; 2] };
+        let mut fabric =
+            Self { rates, hosts, threshold, usual: [0.0; 2], stalled: BTreeSet::new() };
         fabric.usual = [false, true].map(|is_local| {
             let alike = rates
                 .iter()
@@ -59,17 +66,16 @@ impl<'a> Fabric<'a> {
             }
         }
         for &[from, to] in &unexplained {
-            let is_mutual = unexplained.contains(&[to, from]);
+            let (there, back) = ([[from, to]], [[to, from]]);
+            let is_mutual = unexplained.contains(&back[0]) && self.are_alike(&there, &back);
             let (a, b) = (self.name(from), self.name(to));
-            let text = match is_mutual {
+            let (ends, links) = match is_mutual {
                 true if from > to => continue,
-                true => format!(
-                    "Slow link: between {a} and {b}, {}.",
-                    self.evidence(&[[from, to], [to, from]])
-                ),
-                false => format!("Slow link: from {a} to {b}, {}.", self.evidence(&[[from, to]])),
+                true => (format!("between {a} and {b}"), [there, back].concat()),
+                false => (format!("from {a} to {b}"), there.into()),
             };
-            findings.push(Finding { ranks: vec![from, to], text });
+            let text = format!("Slow link: {ends}, {}", self.evidence(&links, links.len()));
+            findings.push(self.finding(&[from, to], &text, &links));
         }
         findings
     }
@@ -81,7 +87,7 @@ impl<'a> Fabric<'a> {
         unexplained: &[[usize; 2]],
     ) -> Option<(Finding, Vec<[usize; 2]>)> {
         let is_one_host = self.hosts.iter().all(|host| *host == self.hosts[0]);
-        let [sent, received] = [0, 1].map(|end| {
+        let [(sent, outward), (received, inward)] = [0, 1].map(|end| {
             let is_its = |link: &[usize; 2]| {
                 ranks.contains(&link[end])
                     && !ranks.contains(&link[1 - end])
@@ -92,18 +98,31 @@ impl<'a> Fabric<'a> {
             let new: Vec<_> = unexplained.iter().copied().filter(is_its).collect();
             let partners =
                 distinct(new.iter().map(|link| self.partner(link[1 - end], is_one_host)));
-            if partners.len() > 1 && 4 * slow >= 3 * links.len() { new } else { Vec::new() }
+            let is_at_fault = partners.len() > 1 && 4 * slow >= 3 * links.len();
+            (if is_at_fault { new } else { Vec::new() }, links.len())
         });
-        let when = match (sent.is_empty(), received.is_empty()) {
+        let links = [&sent[..], &received].concat();
+        let (out, into) = (self.evidence(&sent, outward), self.evidence(&received, inward));
+        let fault = match (sent.is_empty(), received.is_empty()) {
             (true, true) => return None,
-            (false, true) => "sends",
-            (true, false) => "receives",
-            (false, false) => "sends and receives",
+            (false, true) => format!("sends {out}"),
+            (true, false) => format!("receives {into}"),
+            _ if self.are_alike(&sent, &received) => {
+                format!("sends and receives {}", self.evidence(&links, outward + inward))
+            }
+            _ if self.rate(&sent) == 0.0 || self.rate(&received) == 0.0 => {
+                format!("receives {into}, and sends {out}")
+            }
+            _ => format!("sends and receives unevenly: out {out}; in {into}"),
         };
-        let links = [sent, received].concat();
         let name = if let [rank] = *ranks { self.name(rank) } else { self.hosts[ranks[0]].clone() };
-        let text = format!("Slow node: {name} {when} {}.", self.evidence(&links));
-        Some((Finding { ranks: ranks.into(), text }, links))
+        Some((self.finding(ranks, &format!("Slow node: {name} {fault}"), &links), links))
+    }
+
+    fn finding(&self, ranks: &[usize], text: &str, links: &[[usize; 2]]) -> Finding {
+        let has_stalled = links.iter().any(|link| self.stalled.contains(link));
+        let text = if has_stalled { format!("{text}. {MTU_HINT}.") } else { format!("{text}.") };
+        Finding { ranks: ranks.into(), text }
     }
 
     /// Between two hosts either may be at fault, so partners on one host count once if more could tell.
@@ -117,18 +136,31 @@ impl<'a> Fabric<'a> {
         self.hosts.iter().find(|host| **host != self.hosts[0])
     }
 
-    fn evidence(&self, links: &[[usize; 2]]) -> String {
-        let rate = percentile(&links.iter().map(|link| self.rates[link]).collect::<Vec<_>>(), 50);
-        if rate == 0.0 {
-            return "nothing at all".into();
-        }
-        let usual = self.usual(links[0]);
-        format!(
-            "at {}, {:.0}% of the usual {}",
-            format_rate(rate),
-            100.0 * rate / usual,
-            format_rate(usual)
-        )
+    /// The median of the links that work, or else 0.
+    fn rate(&self, links: &[[usize; 2]]) -> f64 {
+        let rates: Vec<_> =
+            links.iter().map(|link| self.rates[link]).filter(|&it| it > 0.0).collect();
+        if rates.is_empty() { 0.0 } else { percentile(&rates, 50) }
+    }
+
+    fn are_alike(&self, one: &[[usize; 2]], other: &[[usize; 2]]) -> bool {
+        let (one, other) = (self.rate(one), self.rate(other));
+        one.min(other) >= ALIKE * one.max(other)
+    }
+
+    /// What the `slow` ones among `all` links carry.
+    fn evidence(&self, slow: &[[usize; 2]], all: usize) -> String {
+        let (rate, dead) =
+            (self.rate(slow), slow.iter().filter(|it| self.rates[*it] == 0.0).count());
+        let nothing = match dead == all {
+            true => "nothing at all".into(),
+            false => format!("nothing on {dead} of {all} links"),
+        };
+        let Some(&link) = slow.first().filter(|_| rate > 0.0) else { return nothing };
+        let usual = self.usual(link);
+        let (shown, percent) = (format_rate(rate), 100.0 * rate / usual);
+        let working = format!("at {shown}, {percent:.0}% of the usual {}", format_rate(usual));
+        if dead > 0 { format!("{working}, and {nothing}") } else { working }
     }
 
     fn name(&self, rank: usize) -> String {
@@ -204,6 +236,41 @@ mod tests {
             let nic = findings(hosts, |from, to| crosses(from, to) && (from == 3 || to == 3));
             assert_eq!(nic, ["Slow node: b (rank 3) sends and receives"]);
         }
+    }
+
+    /// Five hosts, on which `gbps` gives the links that do not run at 10. Those with 0 have stalled.
+    fn whole_findings(gbps: impl Fn(usize, usize) -> Option<f64>) -> String {
+        let hosts = ["a", "b", "c", "d", "e"].map(String::from);
+        let links = (0..25).map(|link| [link / 5, link % 5]).filter(|[from, to]| from != to);
+        let rates: Rates = links.map(|it| (it, 1e9 * gbps(it[0], it[1]).unwrap_or(10.0))).collect();
+        let mut fabric = Fabric::new(&rates, &hosts, 0.8);
+        fabric.stalled = rates.iter().filter(|it| *it.1 == 0.0).map(|it| *it.0).collect();
+        Vec::from_iter(fabric.findings().into_iter().map(|it| it.text)).join(" ")
+    }
+
+    #[test]
+    fn a_finding_contradicts_no_link() {
+        let node = |out: f64, into: f64| {
+            whole_findings(|from, to| (from == 2).then_some(out).or((to == 2).then_some(into)))
+        };
+        let half = "at 5 Gbit/s, 50% of the usual 10 Gbit/s";
+        let of_c = |fault: &str| format!("Slow node: c (rank 2) {fault}.");
+        assert_eq!(
+            node(5.0, 0.0),
+            of_c(&format!("receives nothing at all, and sends {half}. {MTU_HINT}"))
+        );
+        assert_eq!(node(0.0, 0.0), of_c(&format!("sends and receives nothing at all. {MTU_HINT}")));
+        assert_eq!(node(5.0, 5.0), of_c(&format!("sends and receives {half}")));
+        assert!(node(5.0, 1.0).contains(&format!("out {half}; in at 1 Gbit/s")));
+        assert_eq!(
+            whole_findings(|from, to| (to == 2 && from > 0).then_some(0.0)),
+            of_c(&format!("receives nothing on 3 of 4 links. {MTU_HINT}"))
+        );
+        let link = whole_findings(|from, to| (from + to == 1).then_some(5.0 * from as f64));
+        assert!(
+            link.contains("to b (rank 1), nothing at all.")
+                && link.ends_with(&format!("to a (rank 0), {half}."))
+        );
     }
 
     #[test]

@@ -23,7 +23,7 @@ use crate::output;
 use crate::pair::Pair;
 use crate::progress::Progress;
 use crate::results::{Backend, Benchmark, Folder, Results, Row, Status};
-use crate::transfer::{Direction, Figures, Meter, Point};
+use crate::transfer::{Direction, Figures, MTU_HINT, Meter, Point};
 use crate::world::World;
 use crate::{memory, session};
 
@@ -174,7 +174,7 @@ impl Matrix<'_> {
             log,
         };
         kind.check(&setup)?;
-        let mut meter = Meter::new(pair, method.method())?;
+        let mut meter = Meter::new(pair, network, method.method())?;
         session::with_endpoint(*kind, &setup, |endpoint| {
             let bandwidth = meter.bandwidth(endpoint, points[0])?;
             let Figures { latency, latency_spread, latency_samples, .. } =
@@ -204,8 +204,14 @@ impl Matrix<'_> {
             .collect();
         self.results.rows = self.links.values().flatten().cloned().collect();
         if !self.results.rows.is_empty() {
-            self.results.findings =
-                Fabric::new(&self.rates(), world.hosts(), args.threshold).findings();
+            let rates = self.rates();
+            let mut fabric = Fabric::new(&rates, world.hosts(), args.threshold);
+            for (&link, outcome) in &self.links {
+                fabric.stalled.extend(
+                    outcome.as_ref().is_err_and(|it| it.ends_with(MTU_HINT)).then_some(link),
+                );
+            }
+            self.results.findings = fabric.findings();
         }
         self.results.backends[0].status =
             if failures.is_empty() { Status::Done } else { Status::Failed };

@@ -1,4 +1,4 @@
-//! The flags of `run`. Those that BenchP2P has too are spelled as there.
+//! The flags of `run`. Those that BenchP2P has too are spelled as there, and the short ones as in nccl-tests.
 //!
 //! None has a default in clap, so that the command line can override a plan flag by flag.
 
@@ -10,6 +10,7 @@ use sumcast_console::Format;
 use crate::backends::Kind;
 use crate::engines::Home;
 use crate::flags::{MethodFlags, choice, size};
+use crate::nccl_tests_flags::NcclTestsFlags;
 use crate::network::NetworkFlags;
 use crate::results::OutputFlags;
 use crate::transfer::{Device, Direction, Operation};
@@ -33,15 +34,15 @@ pub struct Args {
     pub sizes: Vec<u64>,
 
     /// The first size of a sweep, which replaces --sizes
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(short = 'b', long, alias = "minbytes", value_name = "SIZE", value_parser = size)]
     pub size_min: Option<u64>,
 
     /// Its last size
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(short = 'e', long, alias = "maxbytes", value_name = "SIZE", value_parser = size)]
     pub size_max: Option<u64>,
 
     /// What it multiplies the size by [default: 2]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(2..))]
+    #[arg(short = 'f', long, alias = "stepfactor", value_name = "N", value_parser = value_parser!(u64).range(2..))]
     pub size_step_factor: Option<u64>,
 
     /// Blocks in one transfer; a list measures each [default: 1]
@@ -87,6 +88,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub network: NetworkFlags,
+
+    #[command(flatten)]
+    pub nccl_tests: NcclTestsFlags,
 }
 
 impl Args {

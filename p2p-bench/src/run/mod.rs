@@ -68,6 +68,9 @@ pub fn run(world: &World, plan: Result<Plan>, stdout: File) -> Result<()> {
 
     // A dry run without a launcher pairs its one rank with itself.
     let pair = &Pair::meet(world, [0, ranks - 1], args.method.timeout())?;
+    if pair.is_one_host && ranks == 2 {
+        pair.step("reading its flags", |_| plan.network.check_within_one_host())?;
+    }
     let method = json!({
         "method": args.method.method(), "window": args.method.window(),
         "async_api": args.async_api, "transport": plan.network.transport,
@@ -144,7 +147,7 @@ impl Run<'_> {
     ) -> Result<()> {
         let (pair, plan, first_row) = (self.pair, self.plan, self.results.rows.len());
         let own_log = pair.step("making a log", |_| anonymous_file())?;
-        let mut meter = Meter::new(pair, plan.args.method.method())?;
+        let mut meter = Meter::new(pair, &plan.network, plan.args.method.method())?;
         let mut status = Status::Done;
         for (device, points) in &task.sweeps {
             let setup = setup(pair, plan, task, *device, points, &own_log);

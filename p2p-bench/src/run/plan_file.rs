@@ -151,6 +151,7 @@ mod tests {
         let shown = Flags::command()
             .get_arguments()
             .filter(|it| !it.is_hide_set() && !it.is_positional())
+            .filter(|it| it.get_help_heading() != Some(crate::nccl_tests_flags::HEADING))
             .count();
         assert_eq!(shown, ALL.matches("--").count());
     }

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use sumcast_hardware::Sysfs;
 
 /// Less than this could be anybody's traffic.
 const LEAST_TELLING_BYTES: u64 = 4 << 20;
 const NONE: &str = "no NIC";
+/// Some drivers update their counters only this often.
+const LONGEST_LAG: Duration = Duration::from_millis(2500);
 
 /// Bytes sent and received, by device.
 pub struct Counters(BTreeMap<String, [u64; 2]>);
@@ -38,15 +42,41 @@ impl Counters {
         if bytes < LEAST_TELLING_BYTES {
             return String::new();
         }
-        let growth = self.0.iter().filter_map(|(name, now)| {
-            let then = before.0.get(name)?;
-            Some((
-                name.as_str(),
-                now[0].saturating_sub(then[0]).max(now[1].saturating_sub(then[1])),
-            ))
-        });
+        let growth = self.growth(before).map(|(name, [sent, received])| (name, sent.max(received)));
         let (names, amounts): (Vec<_>, Vec<_>) = growth.filter(|it| it.1 >= bytes / 20).unzip();
         if amounts.iter().sum::<u64>() >= bytes / 10 * 9 { names.join("+") } else { NONE.into() }
+    }
+
+    /// Fails if the `bytes` that were sent and received since these counters were read went past `nics`.
+    pub fn check_route(&self, nics: &[String], bytes: u64) -> Result<()> {
+        let start = Instant::now();
+        while let Some(others) = Self::read().detour(self, nics, bytes) {
+            ensure!(
+                start.elapsed() < LONGEST_LAG,
+                "the bytes went over {others}, and not over {}: check this host's routes, and on a \
+                 shared subnet arp_ignore",
+                nics.join(", ")
+            );
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// The devices that have carried what `nics` have not.
+    fn detour(&self, before: &Self, nics: &[String], bytes: u64) -> Option<String> {
+        let growth = self.growth(before).map(|(name, [sent, received])| (name, sent + received));
+        let (named, others): (Vec<_>, Vec<_>) =
+            growth.partition(|(name, _)| nics.iter().any(|nic| nic == name));
+        let missing = bytes.saturating_sub(named.iter().map(|it| it.1).sum());
+        let others: Vec<_> = others.iter().filter(|it| it.1 > missing / 2).map(|it| it.0).collect();
+        (!named.is_empty() && missing > bytes / 4 && !others.is_empty()).then(|| others.join(", "))
+    }
+
+    fn growth(&self, before: &Self) -> impl Iterator<Item = (&str, [u64; 2])> {
+        self.0.iter().filter_map(|(name, now)| {
+            let then = before.0.get(name)?;
+            Some((name.as_str(), [0, 1].map(|way| now[way].saturating_sub(then[way]))))
+        })
     }
 }
 
@@ -70,5 +100,17 @@ mod tests {
         assert_eq!(carriers([[10, 10], [60, 10], [60, 10]], 100), "eth0+eth1");
         assert_eq!(carriers([[30, 30], [10, 10], [0, 0]], 100), NONE);
         assert_eq!(carriers([[30, 30], [10, 10], [10, 10]], 1), "");
+    }
+
+    #[test]
+    fn bytes_that_pass_the_named_nic_by_in_either_direction_are_found() {
+        let detour = |after, mebibytes: u64| {
+            counters(after).detour(&counters([[0, 0]; 3]), &["eth1".into()], mebibytes << 20)
+        };
+        assert_eq!(detour([[0, 0], [500, 500], [104, 2]], 100), None);
+        assert_eq!(detour([[1, 1], [104, 2], [0, 0]], 100).unwrap(), "eth0");
+        assert_eq!(detour([[0, 0], [2, 104], [104, 2]], 200).unwrap(), "eth0");
+        // Counters that lag behind say nothing.
+        assert_eq!(detour([[0, 0], [1, 1], [0, 0]], 100), None);
     }
 }

@@ -63,6 +63,37 @@ pub trait Mover {
     }
 }
 
+/// A mover for each NIC, with its stripe of every block. A transfer has arrived once all its stripes have.
+pub struct Striped<M>(pub Vec<M>);
+
+impl<M: Mover> Mover for Striped<M> {
+    const ROUNDS_PER_LOOK: usize = M::ROUNDS_PER_LOOK;
+
+    fn post(&mut self, lane: usize) -> Result<()> {
+        self.0.iter_mut().try_for_each(|mover| mover.post(lane))
+    }
+
+    fn poll(&mut self) -> Result<Progress> {
+        let mut all = Progress { arrived: u64::MAX, ..Progress::default() };
+        for mover in &mut self.0 {
+            let Progress { arrived, is_serving, activity } = mover.poll()?;
+            all.arrived = all.arrived.min(arrived);
+            all.is_serving |= is_serving;
+            all.activity += activity + arrived;
+        }
+        Ok(all)
+    }
+
+    fn rest(&mut self) -> Result<()> {
+        match &mut self.0[..] {
+            [only] => return only.rest(),
+            // Sleeping for one would keep the others waiting.
+            _ => std::thread::yield_now(),
+        }
+        Ok(())
+    }
+}
+
 /// Initiates `own` transfers while serving the other rank's. Returns each lap's seconds.
 pub fn drive<M: Mover>(
     mover: &mut M,

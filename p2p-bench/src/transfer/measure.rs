@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -11,16 +11,27 @@ use super::carriers::Counters;
 use super::contents::Contents;
 use super::{Direction, Job, Point};
 use crate::backends::Endpoint;
+use crate::network::Network;
 use crate::pair::Pair;
 use crate::statistics::{percentile, spread, spread_of_median};
 
 /// How the error of a failed verification starts.
 pub const WRONG_DATA: &str = "wrong data";
+/// How the error of a transfer that stalled between two hosts ends.
+pub const MTU_HINT: &str = "Small packets arrived, so check that both hosts and every switch port between \
+                            them have the same MTU";
+/// The data that a packet holds on any path.
+const SMALL_PACKET: usize = 1200;
+/// The least `duration` between hosts. A shaped link that has rested is too fast at first.
+const SHORTEST_BETWEEN_HOSTS: Duration = Duration::from_millis(100);
+/// Of the number of transfers, from one try to the next.
+const GREATEST_GROWTH: f64 = 32.0;
+const TRANSFERRING: &str = "transferring";
 const LATENCY_SAMPLES: std::ops::RangeInclusive<u64> = 5..=20_000;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Method {
-    /// Transfers in each bandwidth lap, and latency samples. By default as many as fit `duration`.
+    /// Latency samples, and the least transfers in each bandwidth lap.
     pub iters: Option<u64>,
     pub warmup_iters: Option<u64>,
     /// Bandwidth laps.
@@ -52,8 +63,11 @@ pub struct Figures {
 struct Timing {
     /// Each lap's seconds, for each rank that initiated.
     laps: Vec<Vec<f64>>,
+    /// Seconds on one clock, from before either rank began until after both had ended.
+    span: f64,
     cpu_shares: [f64; 2],
     carrier: String,
+    counters_before: Counters,
 }
 
 impl Timing {
@@ -62,17 +76,37 @@ impl Timing {
         let slowest = self.laps.iter().max_by(|a, b| total(a).total_cmp(&total(b)));
         slowest.map(Vec::as_slice).context("the backend timed nothing")
     }
+
+    /// The slower rank's laps but the first.
+    fn counted(&self) -> Result<&[f64]> {
+        self.slowest()?.get(1..).filter(|laps| !laps.is_empty()).context("no lap ended")
+    }
+
+    /// The seconds within which both ranks ran all their laps but the first. Their own laps cannot tell,
+    /// since one rank may have had the link to itself while the other had not begun or had ended.
+    fn span_after_first_lap(&self) -> f64 {
+        let first_laps = self.laps.iter().filter_map(|laps| laps.first().copied());
+        self.span - first_laps.reduce(f64::min).unwrap_or(0.0)
+    }
 }
 
 pub struct Meter<'a> {
     pair: &'a Pair<'a>,
     method: Method,
+    /// Those that the bytes must cross, if the user has named any.
+    nics: Vec<String>,
     seed: u64,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(pair: &'a Pair<'a>, method: Method) -> Result<Self> {
-        Ok(Self { pair, method, seed: pair.share("seeding", |_| Ok(getrandom::u64()?))?[0] })
+    pub fn new(pair: &'a Pair<'a>, network: &Network, mut method: Method) -> Result<Self> {
+        let mut nics = Vec::new();
+        if !pair.is_one_host {
+            method.duration = method.duration.max(SHORTEST_BETWEEN_HOSTS);
+            nics = network.tcp_nics();
+        }
+        let seed = pair.share("seeding", |_| Ok(getrandom::u64()?))?[0];
+        Ok(Self { pair, method, nics, seed })
     }
 
     /// Both ranks get the same figures.
@@ -84,26 +118,19 @@ impl<'a> Meter<'a> {
 
     pub fn bandwidth(&mut self, endpoint: &mut dyn Endpoint, point: Point) -> Result<Figures> {
         endpoint.prepare(self.pair, point)?;
-        let Method { iters, repeats, duration, .. } = self.method;
-        let pace = self.warm_up(endpoint, point, point.window)?;
-        let fitting = (duration.as_secs_f64() / repeats as f64 / pace).ceil() as u64;
-        // A first lap that does not count fills the queues, and spends what a link that has rested lets
-        // through above its rate.
-        let job = Job {
-            laps: 1 + repeats,
-            per_lap: iters.unwrap_or(fitting).max(1),
-            window: point.window,
+        let (job, timing) = self.steady_laps(endpoint, point).map_err(|it| self.hint(it, point))?;
+        let bytes_of = |transfers: u64| {
+            transfers.saturating_mul((point.flows().len() * point.message_bytes()) as u64)
         };
-        let timing = self.verified(endpoint, point, job, pace)?;
+        self.pair.step("reading its counters", |_| {
+            timing.counters_before.check_route(&self.nics, bytes_of(job.transfers()))
+        })?;
 
-        let lap_bytes = (point.flows().len() * point.message_bytes()) as f64 * job.per_lap as f64;
-        let laps =
-            timing.slowest()?.get(1..).filter(|laps| !laps.is_empty()).context("no lap ended")?;
-        let rates: Vec<_> = laps.iter().map(|seconds| lap_bytes / seconds).collect();
+        let (lap_bytes, repeats) = (bytes_of(job.per_lap) as f64, self.method.repeats);
+        let rates: Vec<_> = timing.counted()?.iter().map(|seconds| lap_bytes / seconds).collect();
         let bytes_per_second = match point.direction {
             Direction::OneWay => percentile(&rates, 50),
-            // The ranks' laps drift apart, and a median could pick one that had the link to itself.
-            Direction::BothWays => lap_bytes * laps.len() as f64 / laps.iter().sum::<f64>(),
+            Direction::BothWays => lap_bytes * repeats as f64 / timing.span_after_first_lap(),
         };
         Ok(Figures {
             bytes_per_second,
@@ -113,6 +140,36 @@ impl<'a> Meter<'a> {
             carrier: timing.carrier,
             ..Figures::default()
         })
+    }
+
+    /// Runs laps that last. A first one that does not count fills the queues, and spends what a link that
+    /// has rested lets through above its rate. A few quick transfers would measure only that burst.
+    fn steady_laps(&mut self, endpoint: &mut dyn Endpoint, point: Point) -> Result<(Job, Timing)> {
+        let Method { iters, repeats, duration, .. } = self.method;
+        let wanted = duration.as_secs_f64() / repeats as f64;
+        let mut pace = self.warm_up(endpoint, point, point.window)?;
+        loop {
+            let per_lap = ((wanted / pace).ceil() as u64).max(iters.unwrap_or(1));
+            let job = Job { laps: 1 + repeats, per_lap, window: point.window };
+            let timing = self.verified(endpoint, point, job, pace)?;
+            let median = percentile(timing.counted()?, 50);
+            if median >= wanted / 2.0 {
+                return Ok((job, timing));
+            }
+            // The warm-up was held up, and so its pace was too slow.
+            pace = median.max(wanted / GREATEST_GROWTH) / per_lap as f64;
+        }
+    }
+
+    /// A path that drops only large packets lets ranks connect, and then stalls them.
+    fn hint(&self, error: anyhow::Error, point: Point) -> anyhow::Error {
+        let message = format!("{error:#}");
+        let has_stalled = message.contains(&format!("still {TRANSFERRING}"));
+        let is_large = point.message_bytes().saturating_mul(point.window) > SMALL_PACKET;
+        match has_stalled && is_large && !self.pair.is_one_host {
+            true => anyhow!("{message}. {MTU_HINT}"),
+            false => error,
+        }
     }
 
     pub fn latency(&mut self, endpoint: &mut dyn Endpoint, point: Point) -> Result<Figures> {
@@ -148,18 +205,14 @@ impl<'a> Meter<'a> {
         };
         // The first transfer may open connections, so it only bounds the pace.
         let mut pace = pace_of(1, 0.0)?;
-        match self.method.warmup_iters {
-            Some(1) => return Ok(pace),
-            Some(count) => return pace_of(count - 1, pace),
-            None => {}
-        }
-        let (wanted, mut count) = (self.method.duration.as_secs_f64() / 10.0, 1.0);
+        let wanted = self.method.duration.as_secs_f64() / 10.0;
+        let mut count = self.method.warmup_iters.unwrap_or(0).saturating_sub(1).max(1) as f64;
         loop {
             pace = pace_of(count as u64, pace)?;
             if pace * count >= wanted {
                 return Ok(pace);
             }
-            count = (1.2 * wanted / pace).clamp(2.0 * count, 32.0 * count).floor();
+            count = (1.2 * wanted / pace).clamp(2.0 * count, GREATEST_GROWTH * count).floor();
         }
     }
 
@@ -175,7 +228,7 @@ impl<'a> Meter<'a> {
         let (sides, len) = (endpoint.sides(self.pair.side), point.layout().bytes());
         self.pair.step("filling its buffers", |watch| {
             sides.clone().try_for_each(|side| {
-                contents.fill(side, endpoint.host_buffer(side));
+                contents.fill(side, endpoint.host_buffer(side))?;
                 endpoint.upload(side, len, watch)
             })
         })?;
@@ -199,6 +252,7 @@ impl<'a> Meter<'a> {
     ) -> Result<Timing> {
         let before = Counters::read();
         self.pair.step("getting ready", |_| endpoint.get_ready(point, job))?;
+        let before_either = Instant::now();
         // One rank may have fallen asleep in that phase. Both leave this one at nearly the same moment.
         self.pair.swap(())?;
         let (start, cpu_before) = (Instant::now(), cpu_time(endpoint));
@@ -206,14 +260,20 @@ impl<'a> Meter<'a> {
             Duration::try_from_secs_f64(pace * job.transfers() as f64).unwrap_or(Duration::MAX);
         let laps = self
             .pair
-            .share_long("transferring", expected, |watch| endpoint.run(point, job, watch))?;
+            .share_long(TRANSFERRING, expected, |watch| endpoint.run(point, job, watch))?;
+        let span = before_either.elapsed().as_secs_f64();
         let busy = cpu_time(endpoint).saturating_sub(cpu_before);
         let cpu_share = busy.as_secs_f64() / start.elapsed().as_secs_f64();
         let bytes = job.transfers().saturating_mul(point.message_bytes() as u64);
-        let [(first_share, carrier), (second_share, _)] =
-            self.pair.swap((cpu_share, Counters::read().carriers(&before, bytes)))?;
-        let laps = laps.into_iter().filter(|laps| !laps.is_empty()).collect();
-        Ok(Timing { laps, cpu_shares: [first_share, second_share], carrier })
+        let [(first_span, first_share, carrier), (second_span, second_share, _)] =
+            self.pair.swap((span, cpu_share, Counters::read().carriers(&before, bytes)))?;
+        Ok(Timing {
+            laps: laps.into_iter().filter(|laps| !laps.is_empty()).collect(),
+            span: first_span.min(second_span),
+            cpu_shares: [first_share, second_share],
+            carrier,
+            counters_before: before,
+        })
     }
 }
 

@@ -6,6 +6,6 @@ mod drive;
 mod measure;
 mod point;
 
-pub use drive::{Job, Mover, Progress, drive};
-pub use measure::{Figures, Meter, Method, WRONG_DATA};
+pub use drive::{Job, Mover, Progress, Striped, drive};
+pub use measure::{Figures, MTU_HINT, Meter, Method, WRONG_DATA};
 pub use point::{Device, Direction, Layout, Operation, Point};

@@ -13,6 +13,8 @@ use sumcast_units::format_size;
 const MOST_SLOT_BYTES: usize = 4 << 20;
 /// Keeps all sums of sizes far from overflowing.
 const LARGEST_MESSAGE: u64 = 1 << 50;
+/// Below this, one more system call or request costs more than another NIC gains.
+const LEAST_STRIPE: usize = 4096;
 const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 
@@ -103,7 +105,14 @@ impl Point {
         let stride =
             (self.size + 1).next_multiple_of(if self.size < PAGE { CACHE_LINE } else { PAGE });
         let slots = (MOST_SLOT_BYTES / self.message_bytes()).clamp(1, self.window);
-        Layout { size: self.size, stride, batch: self.batch, slots, flows: self.flows().len() }
+        Layout {
+            size: self.size,
+            stride,
+            batch: self.batch,
+            slots,
+            flows: self.flows().len(),
+            start: 0,
+        }
     }
 }
 
@@ -127,6 +136,8 @@ pub struct Layout {
     /// How many transfers' worth of blocks each flow has.
     pub slots: usize,
     flows: usize,
+    /// Of a stripe, within its block.
+    start: usize,
 }
 
 impl Layout {
@@ -142,7 +153,15 @@ impl Layout {
     pub fn block(self, flow: usize, lane: usize, index: usize) -> usize {
         // A division would be a good part of a small transfer through shared memory.
         let slot = if lane < self.slots { lane } else { lane % self.slots };
-        ((flow * self.slots + slot) * self.batch + index) * self.stride
+        ((flow * self.slots + slot) * self.batch + index) * self.stride + self.start
+    }
+
+    /// The part of every block that each of `nics` carries. A small block leaves some with none.
+    pub fn stripes(self, nics: usize) -> impl Iterator<Item = Self> {
+        let count = nics.min(self.size / LEAST_STRIPE).max(1);
+        let len = self.size.div_ceil(count).next_multiple_of(CACHE_LINE);
+        let stripe = move |start| Self { start, size: len.min(self.size - start), ..self };
+        (0..self.size).step_by(len).map(stripe)
     }
 }
 
@@ -172,6 +191,14 @@ mod tests {
                 assert!(Some(last + point.size) <= end, "{point:?}");
             }
             assert!(end < Some(layout.bytes()), "{point:?}");
+
+            let nics = random.usize(1..9);
+            let stripes: Vec<_> = layout.stripes(nics).collect();
+            assert_eq!(stripes.len(), nics.min(point.size / LEAST_STRIPE).max(1), "{point:?}");
+            let covered = stripes.iter().try_fold(0, |end, stripe| {
+                (stripe.block(0, 0, 0) == end).then_some(end + stripe.size)
+            });
+            assert_eq!(covered, Some(point.size), "{point:?}");
         }
     }
 }

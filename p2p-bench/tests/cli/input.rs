@@ -15,6 +15,7 @@ fn bad_input_gets_one_message_before_anything_is_measured() {
         (2, "--sizes 100000G", "do not fit"),
         (2, "--sizes 15E --batch-size 9", "does not fit"),
         (2, "--size-min 4K", "needs both"),
+        (2, "-g 8", "start one rank for each GPU"),
         (1, "", "takes two ranks"),
         (3, "run", "not 3"),
         (2, "--backends tcp,gloo", "gloo"),
@@ -93,6 +94,14 @@ fn benchp2ps_flags_and_a_plan_mean_the_same_and_a_dry_run_writes_nothing() {
         json!([sizes, planned["settings"]["method"]["iters"]]),
         json!([[1024, 4096, 16384], 3])
     );
+}
+
+#[test]
+fn the_command_lines_of_nccl_tests_run_as_they_are() {
+    let flags = "-b 8 -e 128 -f 4 -g 1 -t 1 -c 0 -n 3 -w 0 -z 1 -G 0 -T 300 --format json";
+    let run = Job::of(2, &format!("{flags} --backends shm --duration 1ms")).run();
+    assert_eq!(run.counts("size_bytes"), ["shm 128 1", "shm 32 1", "shm 8 1"]);
+    assert_eq!(Job::new(2, &format!("{flags} --backend mpi")).run().rows().len(), 3);
 }
 
 #[test]

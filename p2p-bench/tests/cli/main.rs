@@ -7,6 +7,7 @@ mod allreduce_plugin;
 mod engines;
 mod gpus;
 mod input;
+mod links;
 mod matrix;
 mod reports;
 mod run;

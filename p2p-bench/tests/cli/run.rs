@@ -37,7 +37,10 @@ fn native_backends_deliver_every_shape() {
     for row in outcome.json()["rows"].as_array().unwrap() {
         let figure = |name: &str| row[name].as_f64().unwrap();
         let ways = if row["direction"] == "both-ways" { 2.0 } else { 1.0 };
-        assert_eq!([figure("transfers"), figure("latency_samples")], [2.0 * 5.0, ways * 5.0]);
+        assert!(
+            figure("transfers") >= 2.0 * 5.0 && figure("latency_samples") == ways * 5.0,
+            "{row}"
+        );
         assert!(
             0.0 < figure("latency_us") && figure("latency_us") <= figure("latency_p99_us"),
             "{row}"

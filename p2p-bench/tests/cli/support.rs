@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub const BENCH: &str = env!("CARGO_BIN_EXE_p2p-bench");
 
-pub const QUICK: &str = "--iters 5 --warmup-iters 1 --repeats 2";
+pub const QUICK: &str = "--iters 5 --duration 0.1ms --repeats 2";
 /// 8 points for each operation.
 pub const EVERY_SHAPE: &str = "--op-type write,read,send --direction one-way,both-ways --batch-size 1,3 --sizes 5,70001 --window 3";
 /// The same outcome with and without a GPU or installed engines.

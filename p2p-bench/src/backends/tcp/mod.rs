@@ -5,20 +5,21 @@
 
 #![allow(unsafe_code)]
 
-use std::net::SocketAddr;
+mod connect;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use sumcast_fabric::framing::{FrameStream, Received};
-use sumcast_fabric::{HEADER_LEN, Header, Region, Sink, Source, socket};
+use sumcast_fabric::{HEADER_LEN, Header, Region, Sink, Source};
 
 use super::{Endpoint, Setup};
 use crate::buffer::HostBuffer;
 use crate::pair::Watch;
-use crate::transfer::{Job, Layout, Mover, Operation, Point, Progress, drive};
+use crate::transfer::{Job, Layout, Mover, Operation, Point, Progress, Striped, drive};
 
 /// A header's first word holds its kind in the top byte, and a number below.
 const BLOCK: u64 = 1;
@@ -33,77 +34,43 @@ const SMALL: usize = 4096;
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct Tcp {
-    /// By flow. First, so that they are closed before the buffer goes.
-    links: [FrameStream<HEADER_LEN>; 2],
-    poll: Poll,
-    events: Events,
+    /// First, so that they are closed before the buffer goes.
+    rails: Vec<Rail>,
     buffer: HostBuffer,
     side: usize,
     path: String,
 }
 
-pub fn connect(setup: &Setup) -> Result<Tcp> {
-    let pair = setup.pair;
-    let (interface, listener, buffer, secret) = pair.step("listening", |_| {
-        let interface = setup.network.interface(pair.is_one_host)?;
-        let listener = socket::listen(interface.socket_address(0))
-            .with_context(|| format!("cannot listen on {}", interface.ip))?;
-        let mut secret: Header = [0; HEADER_LEN];
-        getrandom::fill(&mut secret)?;
-        Ok((interface, listener, HostBuffer::new(setup.capacity())?, secret))
-    })?;
-    let offers =
-        pair.share("listening", |_| Ok((listener.local_addr()?, interface.name.clone(), secret)))?;
-    let (mut address, _, peers_secret) = offers[pair.other_side()];
-    if let SocketAddr::V6(address) = &mut address {
-        address.set_scope_id(interface.scope_id);
-    }
+/// The connections between one NIC and its partner.
+struct Rail {
+    /// By flow.
+    links: [FrameStream<HEADER_LEN>; 2],
+    poll: Poll,
+    events: Events,
+}
 
-    pair.step(&format!("connecting to {address}"), |watch| {
-        let unreachable = || format!("cannot connect to {address}; choose another --interface");
-        let stream = socket::dial(address).with_context(unreachable)?;
-        while !socket::is_connected(&stream).with_context(unreachable)? {
-            nap(watch)?;
-        }
-        let poll = Poll::new()?;
-        let link = |mut stream, flow| {
-            let both = Interest::READABLE | Interest::WRITABLE;
-            poll.registry().register(&mut stream, Token(flow), both)?;
-            anyhow::Ok(FrameStream::new(Arc::new(stream), setup.window()))
-        };
-        let mut dialed = link(stream, pair.side)?;
-        dialed.send(peers_secret, Source::Region(Region::EMPTY));
-        dialed.flush(drop);
-        let accepted = link(accept(&listener, secret, watch)?, pair.other_side())?;
-        let links = if pair.side == 0 { [dialed, accepted] } else { [accepted, dialed] };
-        let [from, to] =
-            offers.each_ref().map(|(address, name, _)| format!("{name} {}", address.ip()));
-        let path = format!("TCP, {from} to {to}");
-        Ok(Tcp { links, poll, events: Events::with_capacity(4), buffer, side: pair.side, path })
+pub fn connect(setup: &Setup) -> Result<Tcp> {
+    let (streams, path) = connect::streams(setup)?;
+    setup.pair.step("allocating", |_| {
+        let rails = streams.into_iter().map(|streams| Rail::new(streams, setup.window()));
+        let (rails, buffer) = (rails.collect::<Result<_>>()?, HostBuffer::new(setup.capacity())?);
+        Ok(Tcp { rails, buffer, side: setup.pair.side, path })
     })
 }
 
-/// Passes over callers that do not know the secret, such as port scanners.
-fn accept(listener: &TcpListener, secret: Header, watch: &Watch) -> Result<TcpStream> {
-    let mut callers = Vec::new();
-    loop {
-        callers.extend(socket::accept(listener)?.map(|(stream, _)| stream));
-        let mut greeting = [0; HEADER_LEN];
-        let knows = |caller: &TcpStream| {
-            caller.peek(&mut greeting).is_ok_and(|len| len == HEADER_LEN) && greeting == secret
-        };
-        if let Some(index) = callers.iter().position(knows) {
-            let mut caller = callers.swap_remove(index);
-            std::io::Read::read_exact(&mut caller, &mut greeting)?;
-            return Ok(caller);
+impl Rail {
+    fn new(mut streams: [TcpStream; 2], depth: usize) -> Result<Self> {
+        let poll = Poll::new()?;
+        for (flow, stream) in streams.iter_mut().enumerate() {
+            poll.registry().register(
+                stream,
+                Token(flow),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
         }
-        nap(watch)?;
+        let links = streams.map(|stream| FrameStream::new(Arc::new(stream), depth));
+        Ok(Self { links, poll, events: Events::with_capacity(4) })
     }
-}
-
-fn nap(watch: &Watch) -> Result<()> {
-    std::thread::sleep(LONGEST_SLEEP);
-    watch.check()
 }
 
 impl Endpoint for Tcp {
@@ -119,10 +86,12 @@ impl Endpoint for Tcp {
         let [own, to_serve] = job.shares(point, self.side);
         // SAFETY: a job ends with all frames delivered, or else the links are dropped before the buffer.
         let memory = unsafe { Region::host(self.buffer.start(), self.buffer.len()) };
-        let mut streams = Streams {
-            tcp: self,
+        let stripes = point.layout().stripes(self.rails.len());
+        let streams = self.rails.iter_mut().zip(stripes).map(|(rail, layout)| Streams {
+            rail,
+            side: self.side,
             memory,
-            layout: point.layout(),
+            layout,
             is_read: point.operation == Operation::Read,
             is_small: point.message_bytes() <= SMALL,
             lanes: job.lanes() as u64,
@@ -133,13 +102,14 @@ impl Endpoint for Tcp {
             to_serve,
             unsent: 0,
             activity: 0,
-        };
-        drive(&mut streams, point, job, own, watch)
+        });
+        drive(&mut Striped(streams.collect()), point, job, own, watch)
     }
 }
 
 struct Streams<'a> {
-    tcp: &'a mut Tcp,
+    rail: &'a mut Rail,
+    side: usize,
     memory: Region,
     layout: Layout,
     is_read: bool,
@@ -158,7 +128,7 @@ struct Streams<'a> {
 
 impl Streams<'_> {
     fn send(&mut self, flow: usize, header: Header, payload: Region) {
-        self.tcp.links[flow].send(header, Source::Region(payload));
+        self.rail.links[flow].send(header, Source::Region(payload));
         self.unsent += 1;
     }
 
@@ -177,7 +147,7 @@ impl Streams<'_> {
 
     /// Takes one header or payload, and says whether there was any.
     fn receive(&mut self, flow: usize) -> Result<bool> {
-        let link = &mut self.tcp.links[flow];
+        let link = &mut self.rail.links[flow];
         let header = match link.receive().context("the connection failed")? {
             None => return Ok(false),
             Some(Received::Payload(Sink::Region(region))) if region.is_empty() => return Ok(true),
@@ -209,7 +179,7 @@ impl Streams<'_> {
             RECEIPT => self.arrived = number,
             kind => bail!("a frame is of the unknown kind {kind}"),
         }
-        self.tcp.links[flow].place(Sink::Region(place));
+        self.rail.links[flow].place(Sink::Region(place));
         Ok(true)
     }
 
@@ -237,12 +207,12 @@ impl Streams<'_> {
         if !self.is_read && self.served > before {
             self.send(flow, header(RECEIPT, self.served), Region::EMPTY);
         }
-        self.tcp.links[flow].flush(|_| self.unsent -= 1);
+        self.rail.links[flow].flush(|_| self.unsent -= 1);
         Ok(())
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {
-        let Tcp { poll, events, links, .. } = &mut *self.tcp;
+        let Rail { poll, events, links } = &mut *self.rail;
         match poll.poll(events, Some(timeout)) {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,
@@ -257,7 +227,7 @@ impl Streams<'_> {
 
 impl Mover for Streams<'_> {
     fn post(&mut self, lane: usize) -> Result<()> {
-        let flow = self.tcp.side;
+        let flow = self.side;
         if !self.is_read {
             return self.send_blocks(flow, lane);
         }
@@ -266,10 +236,10 @@ impl Mover for Streams<'_> {
     }
 
     fn poll(&mut self) -> Result<Progress> {
-        let (own, other) = (self.tcp.side, 1 - self.tcp.side);
-        self.tcp.links[own].flush(|_| self.unsent -= 1);
+        let (own, other) = (self.side, 1 - self.side);
+        self.rail.links[own].flush(|_| self.unsent -= 1);
         if self.is_small && self.unsent == 0 {
-            self.tcp.links.iter_mut().for_each(FrameStream::expect_data);
+            self.rail.links.iter_mut().for_each(FrameStream::expect_data);
         } else {
             self.wait(Duration::ZERO)?;
         }
