@@ -10,7 +10,7 @@ use sumcast_console::{Format, count, table};
 
 use crate::flags::percentage;
 use crate::output::figure_or_dash;
-use crate::results::{Results, Row};
+use crate::results::{Results, Row, tables};
 
 /// Standard deviations that count as noise.
 const DEVIATIONS: f64 = 3.0;
@@ -58,10 +58,13 @@ struct Change {
 struct Comparison {
     regressions: usize,
     changes: Vec<Change>,
+    /// A sentence on each point of either side whose data was wrong.
+    wrong_data: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let changes = changes(&rows(&args.old)?, &rows(&args.new)?, args.tolerance);
+    let (old, new) = (rows(&args.old)?, rows(&args.new)?);
+    let changes = changes(&old, &new, args.tolerance);
     ensure!(
         changes.iter().any(|change| change.new.is_some()),
         "{} and {} have no point in common: measure both with the same flags",
@@ -70,7 +73,15 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let regressions =
         changes.iter().filter(|it| !matches!(it.verdict, Verdict::Same | Verdict::Better)).count();
-    args.format.print(&Comparison { regressions, changes })?;
+    let told = |(path, rows): (&PathBuf, &Vec<Row>)| {
+        Vec::from_iter(
+            tables::wrong_data(rows).iter().map(|it| format!("{}: {it}", path.display())),
+        )
+    };
+    let wrong_data = [(&args.old, &old), (&args.new, &new)].map(told).concat();
+    args.format.print(&Comparison { regressions, changes, wrong_data })?;
+    let wrong = new.iter().filter(|row| row.wrong_data().is_some()).count();
+    ensure!(wrong == 0, "{} has wrong data at {}", args.new.display(), count(wrong, "point"));
     ensure!(regressions == 0, "{} beyond the noise", count(regressions, "regression"));
     Ok(())
 }
@@ -90,7 +101,7 @@ fn changes(old: &[Row], new: &[Row], tolerance: f64) -> Vec<Change> {
     let mut changes = Vec::new();
     for old in old {
         let new = unpaired.get_mut(&key(old)).and_then(Vec::pop);
-        let is_wrong = new.is_some_and(|new| old.verified && !new.verified);
+        let is_wrong = new.is_some_and(|new| new.wrong_data().is_some());
         type Figure = (&'static str, fn(&Row) -> (Option<f64>, Option<f64>));
         let bandwidth: Figure = ("GB/s", |row| (Some(row.gb_s), row.bandwidth_spread_percent));
         let latency: Figure = ("µs", |row| (row.latency_us, row.latency_spread_percent));
@@ -153,6 +164,7 @@ impl fmt::Display for Comparison {
                 table(&["Verdict", "Point", "Unit", "Old", "New", "Change", "Noise"], rows)
             )?;
         }
+        self.wrong_data.iter().try_for_each(|sentence| writeln!(f, "{sentence}"))?;
         let (worse, better) = (self.regressions, changed - self.regressions);
         writeln!(
             f,
@@ -194,5 +206,9 @@ mod tests {
         let old = || row(10.0, 20.0, 1.0);
         assert_eq!(verdicts(old(), Row { size_bytes: 4097, ..old() }), [Missing]);
         assert_eq!(verdicts(old(), Row { verified: false, ..old() }), [Wrong, Wrong]);
+        let logged =
+            |failed_check| Row { source: "log".into(), verified: false, failed_check, ..old() };
+        assert_eq!(verdicts(logged(false), logged(false)), [Same, Same]);
+        assert_eq!(verdicts(logged(true), logged(true)), [Wrong, Wrong]);
     }
 }

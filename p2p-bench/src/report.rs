@@ -1,6 +1,6 @@
 //! `p2p-bench report`: draws a folder's reports anew, with other benchmarks' logs beside our rows.
 
-use std::collections::BTreeSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use sumcast_console::{Format, text};
 
-use crate::results::{Benchmark, Folder, RUN_FILE, Results, Row, tables};
+use crate::results::{Benchmark, Folder, RUN_FILE, Results, Row, number_runs, tables};
 use crate::{flags, import};
 
 const LARGEST_LOG: u64 = 256 << 20;
@@ -19,8 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER", value_parser = flags::path())]
     output_dir: PathBuf,
 
-    /// Add the output of nixlbench, tebench, transfer_engine_bench, UCCL's or MORI's benchmark, or
-    /// nccl-tests; may be repeated
+    /// Add the output of nixlbench, tebench, transfer_engine_bench, UCCL's or MORI's benchmark,
+    /// nccl-tests, perftest, iperf3 or the OSU benchmarks; may be repeated
     #[arg(long, value_name = "BACKEND=PATH", value_parser = named_log)]
     from_log: Vec<(String, PathBuf)>,
 
@@ -49,7 +49,9 @@ struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{}\n{}", tables::summary(&self.rows).to_text(), self.pointer)
+        writeln!(f, "{}", tables::summary(&self.rows).to_text())?;
+        tables::wrong_data(&self.rows).iter().try_for_each(|sentence| writeln!(f, "{sentence}"))?;
+        writeln!(f, "{}", self.pointer)
     }
 }
 
@@ -88,24 +90,30 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn read(backend: &str, log: &Path) -> Result<Vec<Row>> {
-    let text = text::read(log, LARGEST_LOG).or_else(|error| match std::fs::metadata(log) {
-        // Logs pick up stray bytes, which do not spoil their other lines.
-        Ok(file) if file.len() <= LARGEST_LOG => {
-            Ok(String::from_utf8_lossy(&std::fs::read(log)?).into())
-        }
-        _ => Err(error),
-    });
+    let text = text::read_lossy(log, LARGEST_LOG);
     let text = text.with_context(|| format!("cannot read {}", log.display()))?;
     Ok(import::parse(backend, &std::path::absolute(log)?.to_string_lossy(), &text))
 }
 
-/// A log's row is kept once, however often it is read. A target's row gives way to its initiator's.
+/// A row that is read again replaces its earlier self. A target's row gives way to its initiator's.
 fn add(rows: &mut Vec<Row>, new: Vec<Row>) {
-    let is_target = |row: &Row| ["server", "target"].iter().any(|role| row.role.contains(role));
     // Not by its figures, whose last bit may change on their way through JSON.
-    let origin = |row: &Row| (row.name(), row.source.clone(), row.raw_line.clone());
-    let known: BTreeSet<_> = rows.iter().map(origin).collect();
-    rows.extend(new.into_iter().filter(|row| !known.contains(&origin(row))));
-    let initiated: Vec<_> = rows.iter().filter(|row| !is_target(row)).map(Row::name).collect();
+    let origin =
+        |row: &Row| [&row.backend, &row.operation, &row.source, &row.raw_line].map(String::clone);
+    let mut places = HashMap::<_, Vec<_>>::new();
+    for (place, row) in rows.iter().enumerate().rev() {
+        places.entry(origin(row)).or_default().push(place);
+    }
+    for row in new {
+        match places.get_mut(&origin(&row)).and_then(Vec::pop) {
+            Some(place) => rows[place] = row,
+            None => rows.push(row),
+        }
+    }
+
+    rows.iter_mut().for_each(|row| row.run = None);
+    let is_target = |row: &Row| ["server", "target"].iter().any(|role| row.role.contains(role));
+    let initiated: HashSet<_> = rows.iter().filter(|row| !is_target(row)).map(Row::name).collect();
     rows.retain(|row| !is_target(row) || !initiated.contains(&row.name()));
+    number_runs(rows);
 }

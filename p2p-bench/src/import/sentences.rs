@@ -1,6 +1,6 @@
 //! Results that stand on a line of their own: UCCL's, and that of Mooncake's transfer_engine_bench.
 
-use super::{number, operation, row, setting};
+use super::{DEFAULT_SIZE_NOTE, number, operation, positive, row, setting};
 use crate::results::Row;
 
 /// transfer_engine_bench prints no sizes, so they are its defaults unless the log has its command line.
@@ -10,13 +10,18 @@ const DEFAULT_BATCH: u64 = 128;
 pub fn parse(lines: &[&str]) -> Vec<Row> {
     let (mut rows, mut size, mut batch, mut named) = (Vec::new(), None, None, String::new());
     for line in lines {
-        let count = |name| setting(line, name)?.parse::<u64>().ok().filter(|&count| count > 0);
+        let count = |name| positive(setting(line, name)?);
         (size, batch) = (count("-block_size").or(size), count("-batch_size").or(batch));
         named = operation(line).unwrap_or(named);
         let mooncake = mooncake_rate(line).map(|rate| Row {
-            path: if size.is_none() { "the log names no size, so this is the default" } else { "" }
-                .into(),
-            ..row(line, size.unwrap_or(DEFAULT_BLOCK), batch.unwrap_or(DEFAULT_BATCH), rate, None)
+            path: if size.is_none() { DEFAULT_SIZE_NOTE } else { "" }.into(),
+            ..row(
+                "transfer_engine_bench",
+                line,
+                size.unwrap_or(DEFAULT_BLOCK),
+                batch.unwrap_or(DEFAULT_BATCH),
+                rate,
+            )
         });
         rows.extend(
             mooncake.or_else(|| uccl(line)).map(|row| Row { operation: named.clone(), ..row }),
@@ -51,7 +56,7 @@ fn uccl(line: &str) -> Option<Row> {
     let figure =
         |unit: &str| figures.split('|').find_map(|it| number(it.trim().strip_suffix(unit)?.trim()));
     // Both rates have two decimals, so the one in bits is the finer.
-    let found =
-        row(line, size, 1, figure(" Gbps")? / 8.0, figure(" s").map(|seconds| seconds * 1e6));
-    Some(Row { role: role.rsplit('[').next()?.to_lowercase(), ..found })
+    let found = row("UCCL", line, size, 1, figure(" Gbps")? / 8.0);
+    let latency_us = figure(" s").map(|seconds| seconds * 1e6);
+    Some(Row { role: role.rsplit('[').next()?.to_lowercase(), latency_us, ..found })
 }

@@ -112,9 +112,9 @@ impl Folder {
 
     pub fn save_all(&self, results: &Results) -> Result<()> {
         self.write_figures(results)?;
-        let figures = chart::figures(results);
-        self.write(PAGE, pages::html(results, &figures).as_bytes())?;
-        self.write(PICTURE, &chart::png(&figures)?)
+        let (drawings, picture) = chart::draw(results).context("cannot draw the charts")?;
+        self.write(PAGE, pages::html(results, &drawings).as_bytes())?;
+        self.write(PICTURE, &picture)
     }
 
     pub fn save_log(&self, backend: &str, rank: usize, text: &str) -> Result<()> {

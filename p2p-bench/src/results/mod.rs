@@ -5,6 +5,8 @@ mod pages;
 mod sheets;
 pub mod tables;
 
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -115,6 +117,12 @@ pub struct Row {
     pub from_rank: Option<usize>,
     pub to_rank: Option<usize>,
     pub latency_size_bytes: Option<u64>,
+    /// Of a log's row: who printed it, and in which of several sweeps, from 1.
+    pub program: String,
+    pub run: Option<u32>,
+    /// Whether that program found wrong data, and how much if it says.
+    pub failed_check: bool,
+    pub wrong_elements: Option<u64>,
 }
 
 impl Results {
@@ -166,7 +174,9 @@ impl Results {
                 ensure!(!row[field].is_null(), "its row {number} has no {field}");
             }
         }
-        Ok(serde_json::from_value(results)?)
+        let mut results: Self = serde_json::from_value(results)?;
+        number_runs(&mut results.rows);
+        Ok(results)
     }
 
     pub fn to_json(&self) -> Result<String> {
@@ -234,6 +244,15 @@ impl Row {
         self.source != OWN_SOURCE
     }
 
+    /// What the tables say of its data, if any was wrong.
+    pub fn wrong_data(&self) -> Option<String> {
+        let is_wrong = self.failed_check || !(self.verified || self.is_imported());
+        is_wrong.then(|| match self.wrong_elements {
+            Some(count @ 1..) => format!("{count} WRONG"),
+            _ => "WRONG".into(),
+        })
+    }
+
     pub fn message_bytes(&self) -> u64 {
         self.size_bytes.saturating_mul(self.batch_size)
     }
@@ -247,7 +266,9 @@ impl Row {
     pub fn series(&self) -> String {
         let batch =
             if self.batch_size > 1 { format!(" x{}", self.batch_size) } else { String::new() };
-        format!("{} {}{batch}", self.backend_label(), self.operation).trim_end().to_owned()
+        let name = format!("{} {}{batch}", self.backend_label(), self.operation);
+        let run = self.run.filter(|&run| run > 1).map(|run| format!(", run {run}"));
+        name.trim_end().to_owned() + &run.unwrap_or_default()
     }
 
     /// Equal for the rows that are fair to draw in one chart.
@@ -269,6 +290,18 @@ impl Row {
     }
 }
 
+/// A sweep's sizes rise, so in a log a size that does not starts another run.
+pub fn number_runs(rows: &mut [Row]) {
+    let mut latest = HashMap::new();
+    for row in rows.iter_mut().filter(|row| row.is_imported()) {
+        row.run = None;
+        let sweep = (row.series(), row.setting(), row.program.clone());
+        let (run, size) = latest.entry(sweep).or_insert((0, u64::MAX));
+        (*run, *size) = (*run + u32::from(row.size_bytes <= *size), row.size_bytes);
+        row.run = Some(*run);
+    }
+}
+
 /// In the order in which they first come.
 pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = Vec::new();
@@ -281,17 +314,17 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 }
 
 /// The rows with each key, in the order in which the keys first come.
-pub fn grouped<'a, K: PartialEq>(
+pub fn grouped<'a, K: Clone + Eq + Hash>(
     rows: impl IntoIterator<Item = &'a Row>,
     key: impl Fn(&Row) -> K,
 ) -> Vec<(K, Vec<&'a Row>)> {
-    let mut groups: Vec<(K, Vec<&Row>)> = Vec::new();
+    let (mut groups, mut places) = (Vec::<(K, Vec<&Row>)>::new(), HashMap::new());
     for row in rows {
-        let key = key(row);
-        match groups.iter_mut().find(|group| group.0 == key) {
-            Some(group) => group.1.push(row),
-            None => groups.push((key, vec![row])),
-        }
+        let place = *places.entry(key(row)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(row);
     }
     groups
 }

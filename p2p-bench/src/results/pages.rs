@@ -2,7 +2,7 @@
 
 use super::tables::{self, Table};
 use super::{Benchmark, Results};
-use crate::chart::{Scene, escape};
+use crate::chart::Drawing;
 
 /// A browser would choke on the rows of a large matrix. The CSV file has them all.
 const MOST_ROWS: usize = 5000;
@@ -29,7 +29,7 @@ pub fn markdown(results: &Results) -> String {
     text.trim_end().to_owned() + "\n"
 }
 
-pub fn html(results: &Results, figures: &[Scene]) -> String {
+pub fn html(results: &Results, drawings: &[Drawing]) -> String {
     let (title, style) = (title(results), include_str!("page.css"));
     let mut page = format!(
         "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -40,7 +40,9 @@ pub fn html(results: &Results, figures: &[Scene]) -> String {
     page.extend(
         alerts(results).iter().map(|it| format!("<p class=\"finding\">{}</p>\n", escape(it))),
     );
-    page.extend(figures.iter().map(Scene::to_svg));
+    page.extend(drawings.iter().map(|Drawing { title, svg }| {
+        format!("<figure role=\"img\" aria-label=\"{}\">\n{svg}</figure>\n", escape(title))
+    }));
     for (heading, table) in sections(results) {
         page += &format!("<h2>{heading}</h2>\n<div><table>\n");
         for (number, cells) in table.lines().enumerate() {
@@ -88,6 +90,7 @@ fn introduction(results: &Results) -> Vec<String> {
 fn alerts(results: &Results) -> Vec<String> {
     let failed = results.backends.iter().filter(|backend| backend.status == super::Status::Failed);
     let mut alerts: Vec<_> = failed.map(|backend| format!("Failed {}", backend.reason())).collect();
+    alerts.extend(tables::wrong_data(&results.rows));
     alerts.extend(results.findings.iter().map(|finding| finding.text.clone()));
     alerts.extend((!results.is_complete).then(|| "The run had not finished.".into()));
     alerts
@@ -104,6 +107,12 @@ fn sections(results: &Results) -> Vec<(&'static str, Table)> {
     }
     sections.retain(|(_, table)| !table.columns.is_empty());
     sections
+}
+
+/// For HTML's text and its quoted attributes.
+fn escape(text: &str) -> String {
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    text.replace('"', "&quot;").replace(char::is_control, " ")
 }
 
 fn plain_markdown(text: &str) -> String {

@@ -10,10 +10,11 @@ use super::tables::bests;
 const RESULTS_COLUMNS: &str = "backend,size_bytes,size,batch_size,message_bytes,message_size,gbps,gb_per_s,\
     latency_us,role,source,operation,memory,direction,window,latency_p99_us,latency_max_us,\
     bandwidth_spread_percent,latency_spread_percent,initiator_cpu_percent,target_cpu_percent,transfers,\
-    latency_samples,verified,path,carrier,bus_gb_s,from_rank,to_rank,latency_size_bytes";
+    latency_samples,verified,path,carrier,bus_gb_s,from_rank,to_rank,latency_size_bytes,program,run,\
+    failed_check,wrong_elements";
 const SUMMARY_COLUMNS: &str = "backend,best_bandwidth_gb_s,best_bandwidth_size,best_bandwidth_batch,\
     best_bandwidth_message_size,best_latency_us,best_latency_size,best_latency_batch,\
-    best_latency_message_size,points,operation,memory,direction,source";
+    best_latency_message_size,points,operation,memory,direction,source,run,wrong_points";
 
 pub fn results(rows: &[Row]) -> Result<Vec<u8>> {
     let record = |row: &Row| {
@@ -31,6 +32,7 @@ pub fn summary(rows: &[Row]) -> Result<Vec<u8>> {
     let records = bests(rows).into_iter().map(|best| {
         let mut fields = serde_json::to_value(best.bandwidth)?;
         fields["points"] = best.points.into();
+        fields["wrong_points"] = best.wrong_points.into();
         fields["best_bandwidth_gb_s"] = best.bandwidth.gb_s.into();
         fields["best_latency_us"] = best.latency.and_then(|row| row.latency_us).into();
         let latency =

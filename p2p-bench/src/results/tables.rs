@@ -1,11 +1,13 @@
 //! The tables for people, which the terminal, the Markdown file and the page share.
 
+use sumcast_console::count;
 use sumcast_units::format_size;
 
 use super::{Results, Row, Status, distinct, grouped};
 use crate::output::{figure, figure_or_dash};
 
 const NOTHING: &str = "-";
+const MOST_WRONG_TOLD: usize = 5;
 
 pub struct Table {
     pub columns: Vec<Column>,
@@ -64,10 +66,12 @@ pub fn figures(rows: &[Row]) -> Table {
     let shown = |value: Option<usize>| value.map(|it| it.to_string()).unwrap_or_default();
     let has_batches = rows.iter().any(|row| row.batch_size > 1);
     let has_both_ways = rows.iter().any(|row| row.direction == "both-ways");
+    let run = run_cell(rows);
     Table::of(
         rows,
         &[
             ("Backend", &Row::backend_label),
+            ("Run>", &run),
             ("From>", &|row| shown(row.from_rank)),
             ("To>", &|row| shown(row.to_rank)),
             ("Op", &|row| row.operation.clone()),
@@ -92,9 +96,28 @@ pub fn figures(rows: &[Row]) -> Table {
                     .unwrap_or_default()
             }),
             ("Carrier", &|row| row.carrier.clone()),
-            ("Data", &|row| if row.verified || row.is_imported() { "" } else { "WRONG" }.into()),
+            ("Data", &|row| row.wrong_data().unwrap_or_default()),
         ],
     )
+}
+
+/// Empty unless a log has several runs.
+fn run_cell(rows: &[Row]) -> impl Fn(&Row) -> String + use<> {
+    let has_runs = rows.iter().any(|row| row.run > Some(1));
+    move |row| row.run.filter(|_| has_runs).map(|run| run.to_string()).unwrap_or_default()
+}
+
+/// A sentence on each of the first rows whose data was wrong.
+pub fn wrong_data(rows: &[Row]) -> Vec<String> {
+    let wrong: Vec<_> = rows.iter().filter(|row| row.wrong_data().is_some()).collect();
+    let sentence = |row: &&Row| {
+        let elements = row.wrong_elements.filter(|&elements| elements > 0);
+        let amount = elements.map(|it| format!(" ({})", count(it as usize, "element")));
+        format!("Wrong data{}: {}.", amount.unwrap_or_default(), row.name())
+    };
+    let untold = wrong.len().saturating_sub(MOST_WRONG_TOLD);
+    let rest = (untold > 0).then(|| format!("Wrong data at {}.", count(untold, "more point")));
+    wrong.iter().take(MOST_WRONG_TOLD).map(sentence).chain(rest).collect()
 }
 
 /// The best of the rows that differ only in size and batch.
@@ -102,16 +125,19 @@ pub struct Best<'a> {
     pub bandwidth: &'a Row,
     pub latency: Option<&'a Row>,
     pub points: usize,
+    pub wrong_points: usize,
 }
 
 pub fn bests(rows: &[Row]) -> Vec<Best<'_>> {
-    let groups = grouped(rows, |row| (row.backend_label(), row.operation.clone(), row.setting()));
+    let groups =
+        grouped(rows, |row| (row.backend_label(), row.operation.clone(), row.setting(), row.run));
     let bests = groups.into_iter().filter_map(|(_, rows)| {
         let timed = rows.iter().filter_map(|&row| Some((row.latency_us?, row)));
         Some(Best {
             bandwidth: rows.iter().max_by(|a, b| a.gb_s.total_cmp(&b.gb_s))?,
             latency: timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, row)| row),
             points: rows.len(),
+            wrong_points: rows.iter().filter(|row| row.wrong_data().is_some()).count(),
         })
     });
     bests.collect()
@@ -120,10 +146,12 @@ pub fn bests(rows: &[Row]) -> Vec<Best<'_>> {
 pub fn summary(rows: &[Row]) -> Table {
     let latency_size =
         |row: &Row| format_size(row.latency_size_bytes.unwrap_or(row.message_bytes()));
+    let run = run_cell(rows);
     Table::of(
         &bests(rows),
         &[
             ("Backend", &|best| best.bandwidth.backend_label()),
+            ("Run>", &|best| run(best.bandwidth)),
             ("Op", &|best| best.bandwidth.operation.clone()),
             ("Memory", &|best| best.bandwidth.memory.clone()),
             ("Direction", &|best| best.bandwidth.direction.clone()),
@@ -133,6 +161,7 @@ pub fn summary(rows: &[Row]) -> Table {
             ("Best µs>", &|best| figure_or_dash(best.latency.and_then(|row| row.latency_us))),
             ("at>", &|best| best.latency.map(latency_size).unwrap_or_default()),
             ("Carrier", &|best| best.bandwidth.carrier.clone()),
+            ("Data", &|best| if best.wrong_points > 0 { "WRONG" } else { "" }.into()),
         ],
     )
 }

@@ -25,7 +25,9 @@ fn every_link_is_measured_each_way_in_about_as_many_rounds_as_ranks() {
             .map(|it| ["from_rank", "to_rank"].map(|end| it[end].as_u64()));
         assert_eq!(links.filter(|[from, to]| from != to).collect::<BTreeSet<_>>().len(), 20);
         let page = fs::read_to_string(out.path().join("p2p_report.html")).unwrap();
-        assert_eq!(page.matches("<title>rank ").count(), 2 * 20);
+        assert!(
+            page.contains("Median round trip at 8 B") && page.matches("<rect").count() > 2 * 20
+        );
     }
 }
 

@@ -20,6 +20,25 @@ fn report(folder: &Path, flags: &[&str]) -> Outcome {
     local(&[&["report", "--output-dir", folder.to_str().unwrap()], flags].concat())
 }
 
+/// `saved` may have more fields, and JSON may cost a figure its last bit.
+#[track_caller]
+fn assert_keeps(saved: &Value, stored: &Value) {
+    match (saved, stored) {
+        (_, Value::Object(fields)) => {
+            fields.iter().for_each(|(name, field)| assert_keeps(&saved[name], field));
+        }
+        (Value::Array(saved), Value::Array(stored)) => {
+            assert_eq!(saved.len(), stored.len());
+            saved.iter().zip(stored).for_each(|(saved, stored)| assert_keeps(saved, stored));
+        }
+        (Value::Number(saved), Value::Number(stored)) => {
+            let [saved, stored] = [saved, stored].map(|number| number.as_f64().unwrap());
+            assert!((saved - stored).abs() <= 1e-12 * stored, "{saved} was {stored}");
+        }
+        _ => assert_eq!(saved, stored),
+    }
+}
+
 fn assert_has_every_report(folder: &Path, rows: usize) {
     let sheet = text(folder, "p2p_results.csv");
     assert!(sheet.starts_with(
@@ -40,7 +59,7 @@ fn assert_has_every_report(folder: &Path, rows: usize) {
     assert!(text(folder, "p2p_results.md").contains("## Every point"));
     let page = text(folder, "p2p_report.html");
     assert_eq!(page.matches("<circle").count(), 2 * rows);
-    assert!(!page.contains("http") && !page.contains("<script"));
+    assert!(!page.contains("src=") && !page.contains("href=\"http") && !page.contains("<script"));
     assert!(fs::read(folder.join("p2p_comparison.png")).unwrap().starts_with(b"\x89PNG"));
 }
 
@@ -94,7 +113,8 @@ fn a_log_joins_stored_results_once_and_its_name_stays_text() {
     assert_has_every_report(folder, 2);
     let (stored, saved): (Value, _) =
         (serde_json::from_str(VERSION_1).unwrap(), read_json(&folder.join("p2p_run.json")));
-    assert_eq!([&saved["rows"][0], &saved["machines"]], [&stored["rows"][0], &stored["machines"]]);
+    assert_keeps(&saved["rows"][0], &stored["rows"][0]);
+    assert_keeps(&saved["machines"], &stored["machines"]);
     assert!(text(folder, "p2p_results.csv").contains("\n'@<script>|x,4096,"));
     assert!(text(folder, "p2p_results.md").contains(r"| @\<script\>\|x (own log) |"));
 
@@ -116,6 +136,47 @@ fn a_log_that_is_read_again_adds_nothing_though_stored_figures_lose_their_last_b
         assert!(report(out.path(), &["--from-log", &format!("nccl={}", log.display())]).succeeded);
         assert_eq!(text(out.path(), "p2p_results.csv").lines().count(), 1 + 200);
     }
+}
+
+/// Two sweeps, of which the second has `wrong` elements in place at its last size.
+fn nccl_tests_log(wrong: u32) -> String {
+    let heading = "# size count type redop time algbw busbw #wrong time algbw busbw #wrong\n";
+    let line =
+        |size: u32, wrong| format!("{size} 1 float sum 2.0 4.00 6.00 0 2.0 4.00 6.00 {wrong}\n");
+    [heading, &line(8192, 0), heading, &line(4096, 0), &line(8192, wrong)].concat()
+}
+
+#[test]
+fn wrong_elements_in_a_log_show_in_every_report_and_fail_a_comparison() {
+    let out = tempfile::tempdir().unwrap();
+    let [(good, good_text), (bad, bad_text)] = [0, 48].map(|wrong| {
+        let [folder, log] = ["", ".log"].map(|end| out.path().join(format!("{wrong}{end}")));
+        fs::write(&log, nccl_tests_log(wrong)).unwrap();
+        let outcome = report(&folder, &["--from-log", &format!("nccl={}", log.display())]);
+        assert!(outcome.succeeded, "{outcome:#?}");
+        (folder, outcome.stdout)
+    });
+    let sentence = "Wrong data (48 elements): nccl (own log) float sum in-place, run 2, 8 KiB.";
+    assert!(
+        bad_text.contains(sentence) && !good_text.to_lowercase().contains("wrong"),
+        "{bad_text}"
+    );
+    for name in ["p2p_results.md", "p2p_report.html"] {
+        assert!(text(&bad, name).contains(sentence) && text(&bad, name).contains("48 WRONG"));
+    }
+    assert!(text(&bad, "p2p_results.csv").ends_with(",nccl-tests,2,true,48\n"));
+    let rows = read_json(&bad.join("p2p_metrics.json"));
+    assert_eq!(
+        Value::from_iter((0..6).map(|row| rows[row]["run"].clone())),
+        json!([1, 1, 2, 2, 2, 2])
+    );
+
+    let [good, bad] = [&good, &bad].map(|folder| folder.to_str().unwrap());
+    for old in [good, bad] {
+        local(&["compare", old, bad]).assert_fails_with("has wrong data at 1 point");
+    }
+    let mended = local(&["compare", bad, good]);
+    assert!(mended.succeeded && mended.stdout.contains(sentence), "{mended:#?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -23,6 +23,9 @@ pub fn draw(path: &Path, caption: &str, points: &[Point]) -> Result<()> {
     let low = gains().reduce(f64::min).context("there is nothing to draw")? - 0.1;
     let high = gains().fold(low, f64::max) + 0.05;
     let most_servers = f64::from(points.iter().map(|point| point.servers).max().unwrap_or(0));
+    // Only to measure the text: the browser draws it.
+    plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular())
+        .map_err(|_| anyhow!("the built-in font is damaged"))?;
     let text = |size: u32| ("sans-serif", size).into_font().color(&INK);
 
     let canvas = SVGBackend::new(path, (640, 380)).into_drawing_area();

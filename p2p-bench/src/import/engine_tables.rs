@@ -1,17 +1,30 @@
 //! The tables of nixlbench, Mooncake's tebench and MORI's benchmark.
 
-use super::{number, operation, row};
+use super::{number, operation, positive, row};
 use crate::results::Row;
 
+/// Each program, and the heading of its sizes, which is the first of its table.
+const PROGRAMS: [(&str, &str); 3] =
+    [("nixlbench", "Block Size (B)"), ("tebench", "BlkSize (B)"), ("MORI", "MsgSize (B)")];
 /// Headings in lower case, without spaces and dots.
-const SIZE: [&str; 3] = ["blocksize(b)", "blksize(b)", "msgsize(b)"];
 const BATCH: [&str; 2] = ["batchsize", "batch"];
 const BANDWIDTH: [&str; 4] = ["b/w(gb/sec)", "bw(gb/s)", "avgbw(gb/s)", "totalbw(gb/s)"];
 const LATENCY: [&str; 1] = ["avglat(us)"];
 
+pub fn heading_start(line: &str) -> Option<usize> {
+    let (program, start) = first_heading(line)?;
+    // MORI's table has a frame.
+    let before = line[..start].trim_end();
+    Some(before.strip_suffix('|').filter(|_| program == "MORI").unwrap_or(before).len())
+}
+
+fn first_heading(line: &str) -> Option<(&'static str, usize)> {
+    PROGRAMS.iter().find_map(|&(program, heading)| Some((program, line.find(heading)?)))
+}
+
 struct Columns {
+    program: &'static str,
     count: usize,
-    size: usize,
     batch: Option<usize>,
     bandwidth: usize,
     latency: Option<usize>,
@@ -21,7 +34,9 @@ pub fn parse(lines: &[&str]) -> Vec<Row> {
     let (mut rows, mut columns, mut named) = (Vec::new(), None, String::new());
     for line in lines {
         named = operation(line).unwrap_or(named);
-        columns = Columns::from_headings(line).or(columns);
+        if super::heading_start(line).is_some() {
+            columns = Columns::from_headings(line);
+        }
         let found = columns.as_ref().and_then(|columns| columns.read(line));
         rows.extend(found.map(|row| Row { operation: named.clone(), ..row }));
     }
@@ -30,17 +45,17 @@ pub fn parse(lines: &[&str]) -> Vec<Row> {
 
 impl Columns {
     fn from_headings(line: &str) -> Option<Self> {
+        let (program, _) = first_heading(line)?;
         // A heading that fills its column touches the next, but then it ends in a unit.
         let parted = line.to_lowercase().replace(')', ")|").replace("  ", "|").replace('\t', "|");
         let headings = parted.split('|').map(|heading| heading.replace([' ', '.'], ""));
         let headings: Vec<_> = headings.filter(|heading| !heading.is_empty()).collect();
         let find = |names: &[&str]| headings.iter().position(|heading| names.contains(&&**heading));
-        let (size, bandwidth) = (find(&SIZE)?, find(&BANDWIDTH)?);
         Some(Self {
+            program,
             count: headings.len(),
-            size,
             batch: find(&BATCH),
-            bandwidth,
+            bandwidth: find(&BANDWIDTH)?,
             latency: find(&LATENCY),
         })
     }
@@ -48,14 +63,11 @@ impl Columns {
     fn read(&self, line: &str) -> Option<Row> {
         let cells: Vec<_> = line.split([' ', '\t', '|']).filter(|cell| !cell.is_empty()).collect();
         let cells = cells.get(..self.count)?;
-        let whole = |index: usize| cells[index].parse().ok().filter(|&count| count > 0);
-        let latency = self.latency.and_then(|index| number(cells[index]));
-        Some(row(
-            line,
-            whole(self.size)?,
-            self.batch.map_or(Some(1), whole)?,
-            number(cells[self.bandwidth])?,
-            latency,
-        ))
+        let batch = self.batch.map_or(Some(1), |index| positive(cells[index]))?;
+        let rate = number(cells[self.bandwidth])?;
+        Some(Row {
+            latency_us: self.latency.and_then(|index| number(cells[index])),
+            ..row(self.program, line, positive(cells[0])?, batch, rate)
+        })
     }
 }
