@@ -70,7 +70,8 @@ fn each_line(path: &Path, mut visit: impl FnMut(&str)) -> io::Result<()> {
             Ok(bytes) if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => {
                 return Err(io::Error::other("it is UTF-16; save it as UTF-8"));
             }
-            Ok(bytes) => visit(&String::from_utf8_lossy(&bytes)),
+            // A log that was copied from a web page has non-breaking spaces.
+            Ok(bytes) => visit(&String::from_utf8_lossy(&bytes).replace('\u{a0}', " ")),
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             // The kernel has overwritten a record, and goes on with the next.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
@@ -81,7 +82,8 @@ fn each_line(path: &Path, mut visit: impl FnMut(&str)) -> io::Result<()> {
 }
 
 fn parse(line: &str) -> Option<Event> {
-    if let Some((gpu, code, fatal)) = coded(line, "NVRM: Xid (") {
+    // dmesg's colour codes can stand between the two.
+    if let Some((gpu, code, fatal)) = coded(line, "Xid (").filter(|_| line.contains("NVRM: ")) {
         Some(Event::Xid { gpu, code, fatal })
     } else if let Some((switch, code, fatal)) = coded(line, "SXid (") {
         // The lines that follow it hold only registers.

@@ -3,6 +3,8 @@
 use super::{Driver, Gpu, Slowdown, sysfs_address};
 
 pub fn parse(text: &str) -> Driver {
+    // A report that was copied from a web page has non-breaking spaces.
+    let text = text.replace('\u{a0}', " ");
     let mut driver = Driver::default();
     let mut sections: Vec<(usize, &str)> = Vec::new();
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
