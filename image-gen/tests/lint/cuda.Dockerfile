@@ -6,6 +6,7 @@ ENV TORCH_CUDA_ARCH_LIST="7.0;9.0+PTX"
 RUN cmake -DCMAKE_CUDA_ARCHITECTURES:STRING="70;90" .
 RUN sed -i -e 's|-arch=sm_70||' -e /-march=native/d Makefile && pip uninstall -y cupy-cuda12x
 LABEL description="Not for sm_70"
+ENV EXCLUDED_ARCHS="sm_70;compute_70"
 
 FROM debian:13 AS latest
 

@@ -79,7 +79,10 @@ fn architectures(word: &str) -> impl Iterator<Item = String> {
         word,
     );
     let listed = regex!(r"(\d+\.?\d)").captures_iter(list.unwrap_or_default());
-    let named = regex!(r"\b(?:sm|compute)_(\d+[af]?)").captures_iter(word);
+    // Such a variable lists what is not compiled.
+    let is_left_out = regex!(r"^\w*(DISABLE|EXCLUDE|FILTER|SKIP)\w*=").is_match(word);
+    let named =
+        regex!(r"\b(?:sm|compute)_(\d+[af]?)").captures_iter(word).filter(move |_| !is_left_out);
     listed
         .chain(named)
         .filter_map(|found| Some(format!("sm_{}", found.get(1)?.as_str().replace('.', ""))))
