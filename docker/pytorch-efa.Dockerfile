@@ -281,7 +281,8 @@ RUN requirements="$(mktemp)" \
     && printf '%s\n' \
         'torch==2.14.0 --hash=sha256:d30207cb89e713dfd6afb5d592b30d9ef252acf80407c5543157ea7b07c4d9a0 --hash=sha256:8d9e232b6376c62f3090237889fb1cb6887c0ece9f73e6c1052e80fc1481f999 --hash=sha256:fecffb58f51fd643d213acd68da21cc3fc19bea05a3bc64b4ee55128f47a4963 --hash=sha256:84bf384779a10c02fc3c6bdbab71a9cb66b0dd93c652d1ed5d6dfc0cb37e5962 --hash=sha256:b2cd92bce63d40bf6fc2e5d840fc2f0063bd180a242daa761cb6088cc2f46e27 --hash=sha256:d2526f71e6638133b97b3cd2881ece3df521460a4727030e8ae2a72a7d3ae31d' \
         > "$requirements" \
-    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && python3 -m pip install --no-cache-dir \
+        --no-deps --require-hashes -r "$requirements" \
     && rm "$requirements" \
     && requirements="$(mktemp)" \
     && printf '%s\n' \
@@ -316,7 +317,8 @@ RUN requirements="$(mktemp)" \
         'triton==3.8.0 --hash=sha256:e91ffa46d095b252248297292dd22bcbacd53a125a0c2eefbbbf74925a320bc3' \
         'typing-extensions==4.16.0 --hash=sha256:481caa481374e813c1b176ada14e97f1f67a4539ce9cfeb3f350d78d6370c2e8' \
         > "$requirements" \
-    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && python3 -m pip install --no-cache-dir \
+        --no-deps --require-hashes -r "$requirements" \
     && rm "$requirements"
 RUN apt-mark hold libnccl2
 RUN ln -sf -t /usr/local/bin /opt/nccl-tests/bin/*

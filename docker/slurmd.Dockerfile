@@ -118,7 +118,9 @@ FROM toolchain AS nsscache
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         git \
+        python3-setuptools \
         python3-venv \
+        python3-wheel \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/image-gen/build/nsscache
 RUN git init -q \
@@ -126,8 +128,9 @@ RUN git init -q \
     && git fetch -q --depth 1 origin a09a421d332c445f8f4862e2ee2bc6907e73fbbd \
     && git checkout -q a09a421d332c445f8f4862e2ee2bc6907e73fbbd \
     && git submodule update -q --init --recursive
-RUN /usr/bin/python3 -m venv --system-site-packages /opt/nsscache \
-    && /opt/nsscache/bin/python3 -m pip install --no-cache-dir --no-deps .
+RUN sed -i '/setup_requires=.*pytest-runner/d' setup.py \
+    && /usr/bin/python3 -m venv --system-site-packages /opt/nsscache \
+    && /opt/nsscache/bin/python3 -m pip install --no-cache-dir --no-build-isolation --no-deps --no-index .
 
 # Pyxis 0.24.0
 FROM toolchain AS pyxis

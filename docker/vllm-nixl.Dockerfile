@@ -30,7 +30,8 @@ RUN requirements="$(mktemp)" \
         'nixl==1.5.1 --hash=sha256:aa90914d7df16fb586e57be633972917c6c2489b004ad241913ecda02207eaab' \
         'nixl-cu12==1.5.1 --hash=sha256:d903838a2327730598eb162cc16eb4a18680cfb8738d4ba6ee5b1723d0142543 --hash=sha256:341d0dfa499f941c054614252f1d8047d1380e33f29c87707372ff5ec7d3779a --hash=sha256:a02005f84e498641b8fe02d058fdc6762c99edf7ae6430176d2d16fa57f4fb93 --hash=sha256:a35c6d6b307bdd22a2de7f89698b8db9d4cd5fdad791bd3ad2a1df8e58dc1530 --hash=sha256:2781d8c65849b97f9a7703a47601be18b2ebbae19c0b2e065741cbd78bdc86c9' \
         > "$requirements" \
-    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && python3 -m pip install --no-cache-dir \
+        --no-deps --require-hashes -r "$requirements" \
     && rm "$requirements" \
     && requirements="$(mktemp)" \
     && printf '%s\n' \
@@ -235,7 +236,8 @@ RUN requirements="$(mktemp)" \
         'yarl==1.25.1 --hash=sha256:c6f117789d22dce188e5754e8bc65b7e6ebf8cb73963b9fa761f672a5883769d --hash=sha256:681c758b0490f9e96b78e5fa8e8dc6e648e9185bb6eaebe73183c33ea0c445f3' \
         'z3-solver==4.15.4.0 --hash=sha256:7e103a6f203f505b8b8b8e5c931cc407c95b61556512d4921c1ddc0b3f41b08e' \
         > "$requirements" \
-    && python3 -m pip install --no-cache-dir --no-deps --require-hashes -r "$requirements" \
+    && python3 -m pip install --no-cache-dir \
+        --no-deps --require-hashes -r "$requirements" \
     && rm "$requirements"
 
 FROM runtime AS test

@@ -23,7 +23,7 @@ pub enum Command {
     Render(render::Args),
     /// Check a recipe, and show what its image will hold and how to run it
     Check(check::Args),
-    /// Download what has no checksum on record, and record it beside the recipe
+    /// Pin the downloads and packages that have no checksum, in a file beside the recipe
     Lock(lock::Args),
     /// Find defects in hand-written Dockerfiles
     Lint(lint::Args),

@@ -26,7 +26,7 @@ fn plan(input: &[u8], findings: &mut Findings) -> anyhow::Result<Option<Plan>> {
     if findings.has_errors() {
         return Ok(None);
     }
-    let plan = Plan::new(recipe, Unpinned::new(false), findings)?;
+    let plan = Plan::new(recipe, Unpinned::Warn, findings)?;
     Ok((!findings.has_errors()).then_some(plan))
 }
 
@@ -64,7 +64,9 @@ fn lock_files() {
     let lock = Lock {
         sha256: [("https://example.com/a.tar.gz".into(), "0a".repeat(32))].into(),
         commits: [("https://example.com/a.git#v1".into(), "0b".repeat(20))].into(),
-        ..Lock::default()
+        wheels: [("3.12".into(), vec![format!("a==1 --hash=sha256:{}", "0c".repeat(32))])].into(),
+        conda: [("b".into(), vec![format!("conda-forge/noarch/b.conda#{}", "0d".repeat(32))])]
+            .into(),
     };
     let folder = tempfile::tempdir().unwrap();
     let recipe = folder.path().join("image.toml");

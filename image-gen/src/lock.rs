@@ -20,6 +20,9 @@ pub struct Lock {
     /// The lines of a requirements file, by what was resolved.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub wheels: BTreeMap<String, Vec<String>>,
+    /// The files of an environment, each as `PATH#SHA256`, by what was resolved.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub conda: BTreeMap<String, Vec<String>>,
 }
 
 impl Lock {
@@ -41,6 +44,7 @@ impl Lock {
             ("sha256".into(), map_of(Field::of(Kind::Sha256))),
             ("commits".into(), map_of(Field::of(Kind::Commit))),
             ("wheels".into(), map_of(Field { list: true, ..Field::of(Kind::HashedRequirement) })),
+            ("conda".into(), map_of(Field { list: true, ..Field::of(Kind::CondaPackage) })),
         ];
         let mut findings = Findings::default();
         Field::table(fields.into()).check("the lock file", &mut root, &mut findings);
@@ -52,9 +56,10 @@ impl Lock {
                 root.entries(name).map(|(key, node)| (key.into(), node.text().to_lowercase())),
             );
         }
-        if let Some(wheels) = root.get("wheels") {
-            let lines = |key| wheels.texts(key).map(str::to_owned).collect();
-            self.wheels.extend(root.entries("wheels").map(|(key, _)| (key.into(), lines(key))));
+        for (name, map) in [("wheels", &mut self.wheels), ("conda", &mut self.conda)] {
+            let Some(table) = root.get(name) else { continue };
+            let lines = |key| table.texts(key).map(str::to_owned).collect();
+            map.extend(root.entries(name).map(|(key, _)| (key.into(), lines(key))));
         }
         Ok(())
     }

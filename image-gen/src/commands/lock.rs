@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -13,8 +13,9 @@ use sha2::{Digest, Sha256};
 use sumcast_console::{Format, count, log};
 
 use super::RecipeArgs;
+use super::resolve::{self, run};
 use crate::lock::Lock;
-use crate::plan::{Plan, Source, Unpinned};
+use crate::plan::{Plan, Source, UNPINNED_PACKAGE, Unpinned};
 use crate::recipe::Kind;
 
 #[derive(clap::Args)]
@@ -42,6 +43,13 @@ struct Report {
 struct Pin {
     source: String,
     pin: String,
+}
+
+impl Pin {
+    fn of_package(line: &str) -> Option<Self> {
+        let (source, sums) = line.split_once(" --hash=sha256:").or(line.split_once('#'))?;
+        Some(Self { source: source.into(), pin: sums.replace("--hash=sha256:", "") })
+    }
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
@@ -75,24 +83,28 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             }
         }
     }
-    if let Some(requirements) = &plan.requirements {
-        match super::resolve::wheels(requirements, plan.mirror("pip")) {
+    let wheels = plan.unlocked.wheels.iter();
+    let wheels = wheels.map(|it| ("pip", it.key(), resolve::wheels(it, plan.mirror("pip"))));
+    let conda = plan.unlocked.conda.iter().map(|it| ("conda", it.key(), resolve::conda(it)));
+    for (installer, key, lines) in wheels.chain(conda) {
+        match lines {
             Ok(lines) => {
-                let pins = lines.iter().filter_map(|line| line.split_once(" --hash=sha256:"));
-                report.added.extend(pins.map(|(source, sums)| Pin {
-                    source: source.into(),
-                    pin: sums.replace("--hash=sha256:", ""),
-                }));
-                lock.wheels.insert(requirements.key(), lines);
+                report.added.extend(lines.iter().filter_map(|line| Pin::of_package(line)));
+                let entries = if installer == "pip" { &mut lock.wheels } else { &mut lock.conda };
+                entries.insert(key, lines);
                 super::write_file(&path, lock.to_text()?.as_bytes(), 0o666)?;
             }
             Err(error) => {
-                log(&format!("error: pip's packages: {error:#}"));
+                log(&format!("error: {installer}'s packages: {error:#}"));
                 failures += 1;
             }
         }
     }
-    ensure!(failures == 0, "{} failed; what the others gave is kept", count(failures, "download"));
+    for found in findings.iter().filter(|found| found.problem.rule == UNPINNED_PACKAGE) {
+        log(&found.to_string());
+        failures += 1;
+    }
+    ensure!(failures == 0, "{} failed; what the others gave is kept", count(failures, "pin"));
     args.format.print(&report)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -170,14 +182,6 @@ fn commit_of(url: &str, tag: &str) -> Result<String> {
         |name: &String| listing.lines().find_map(|it| it.strip_suffix(name)?.strip_suffix('\t'));
     let commit = names.iter().rev().find_map(find).filter(|commit| Kind::Commit.admits(commit));
     Ok(commit.with_context(|| format!("{url} has no tag {tag}"))?.into())
-}
-
-pub fn run(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot start {program}; install it"))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 impl fmt::Display for Report {

@@ -33,18 +33,18 @@ pub struct RecipeArgs {
 
 #[derive(clap::Args)]
 pub struct PinArgs {
-    /// Also refuse pip's packages unless the lock file has their hashes
+    /// Refuse a download or a package that nothing pins. This is the default
     #[arg(long)]
     locked: bool,
 
-    /// Accept a download that has no checksum or commit, on the word of TLS alone
+    /// Accept a download or a package that nothing pins, on the word of TLS alone
     #[arg(long, conflicts_with = "locked")]
     allow_unpinned: bool,
 }
 
 impl PinArgs {
     fn unpinned(&self) -> Unpinned {
-        if self.allow_unpinned { Unpinned::Warn } else { Unpinned::new(self.locked) }
+        if self.allow_unpinned { Unpinned::Warn } else { Unpinned::Refuse }
     }
 }
 

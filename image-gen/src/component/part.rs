@@ -51,6 +51,8 @@ pub struct Part {
     pub no_dependencies: bool,
     /// Further packages for pip, one on each line.
     pub requirements: String,
+    /// The packages that build its wheel. A command finds them if it starts with `{{ build_env }}`.
+    pub build_requirements: String,
     pub published_for: Option<PublishedFor>,
     /// Its own commands verify `sha256`.
     pub checks_sum: bool,

@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use sumcast_catalogue::{Arch, Family, Version, cuda, releases};
 
-use crate::plan::hashed;
+use crate::plan::{BUILD_ENV, BUILD_WHEELS, hashed, name_of};
 use crate::shell;
 
 pub type Variables = BTreeMap<String, Value>;
@@ -101,13 +101,11 @@ fn environment(escape: fn(&str) -> String) -> Environment<'static> {
     });
 
     environment.add_test("naming", |requirements: Vec<String>, names: Vec<String>| {
-        let name = |text: &str| text.split(|c| "[=<>!~ ".contains(c)).next().map(str::to_lowercase);
-        requirements.iter().filter_map(|it| name(it)).any(|it| names.contains(&it))
+        requirements.iter().any(|it| names.contains(&name_of(it)))
     });
-    environment.add_function("hashed_wheel", |name: &str, version: &str, given: Vec<String>| {
-        let recorded = releases::wheel_sums(name, version, Arch::X86_64);
-        hashed(&format!("{name}=={version}"), given.iter().map(String::as_str).chain(recorded))
-    });
+    environment.add_function("hashed_wheel", hashed_wheel);
+    environment.add_global("build_env", Value::from_safe_string(BUILD_ENV.into()));
+    environment.add_global("build_wheels", Value::from_safe_string(BUILD_WHEELS.into()));
 
     environment.add_test("known_cuda", |it: &Value| {
         version(it).is_some_and(|version| cuda::series().any(|known| known == version.series()))
@@ -143,9 +141,17 @@ fn usable_gpus(mut names: Vec<String>, toolkit: &Value) -> Vec<String> {
     names
 }
 
+fn processor(name: &str) -> Arch {
+    if name == Arch::Arm64.kernel() { Arch::Arm64 } else { Arch::X86_64 }
+}
+
+fn hashed_wheel(name: &str, version: &str, arch: &str, given: Vec<String>) -> String {
+    let recorded = releases::wheel_sums(name, version, processor(arch));
+    hashed(&format!("{name}=={version}"), given.iter().map(String::as_str).chain(recorded))
+}
+
 fn enroot_packages(version: &str, hardened: bool, apt: bool, arch: &str) -> Vec<String> {
     let family = if apt { Family::Debian } else { Family::RedHat };
-    let arch = if arch == Arch::Arm64.kernel() { Arch::Arm64 } else { Arch::X86_64 };
-    let files = releases::enroot_packages(version, hardened, family, arch);
+    let files = releases::enroot_packages(version, hardened, family, processor(arch));
     files.map(|file| format!("{}/{file}", releases::enroot_folder(version))).into()
 }

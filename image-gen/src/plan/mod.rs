@@ -1,6 +1,8 @@
 //! Works out what an image holds, whatever format it will be written in.
 
+mod conda;
 mod judge;
+mod pins;
 mod pip;
 mod platform;
 mod repository;
@@ -14,14 +16,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use sumcast_catalogue::Version;
 
-pub use self::pip::{Requirements, hashed};
+pub use self::conda::Environment;
+use self::pins::Pins;
+pub use self::pins::{UNPINNED_PACKAGE, Unlocked, Unpinned};
+pub use self::pip::{BUILD_ENV, BUILD_WHEELS, Requirements, hashed, name_of};
 pub use self::platform::Platform;
 pub use self::repository::Repository;
 use self::select::Selected;
 pub use self::source::Source;
 pub use self::unit::Unit;
-use crate::advice;
-use crate::diagnostic::{Findings, Problem};
+use crate::diagnostic::Findings;
 use crate::recipe::{Node, Recipe};
 
 /// Holds all that only the build needs. No image keeps it.
@@ -44,8 +48,7 @@ pub struct Plan {
     /// Dependencies come first.
     pub units: Vec<Unit>,
     pub repositories: BTreeMap<String, Repository>,
-    /// What pip must resolve, if a lock file can pin that.
-    pub requirements: Option<Requirements>,
+    pub unlocked: Unlocked,
 }
 
 impl Plan {
@@ -110,21 +113,20 @@ impl Plan {
             }
         }
 
-        let requirements = match find("python").filter(|_| !findings.has_errors()) {
-            Some(python) => {
-                let selection = selection.iter().filter(|it| shipped.contains(&it.name));
-                let mut pip = pip::Install::new(selection, python, &platform)?;
-                findings.extend(
-                    pip.pin(&lock, unpinned)
-                        .map(|it| python.request.settings.place_of("pip").report(it)),
-                );
-                for unit in units.iter_mut().filter(|unit| unit.name == python.name) {
-                    unit.usage.install.extend(pip.commands());
+        let mut pins = Pins { lock: &lock, unpinned, findings, unlocked: Unlocked::default() };
+        if let Some(python) = find("python").filter(|_| !pins.findings.has_errors()) {
+            let pip = pip::Pip::new(python, &platform)?;
+            for (unit, selected) in units.iter_mut().zip(&selection) {
+                let mut first = pip.prepare_build(selected, &mut pins)?;
+                if unit.name == python.name {
+                    first.extend(conda::package_list(python, &platform, cuda.as_ref(), &mut pins)?);
+                    let shipped = selection.iter().filter(|it| shipped.contains(&it.name));
+                    unit.usage.install.extend(pip.install(shipped, &mut pins)?);
                 }
-                pip.lockable()
+                unit.build.commands.splice(..0, first);
             }
-            None => None,
-        };
+        }
+        let unlocked = pins.unlocked;
 
         let needs_nvcc =
             units.iter().any(|unit| unit.build.dependencies.iter().any(|it| it == "cuda"));
@@ -137,7 +139,7 @@ impl Plan {
             cuda,
             units,
             repositories,
-            requirements,
+            unlocked,
         })
     }
 
@@ -196,37 +198,4 @@ fn closure<'a>(
         }
     }
     found
-}
-
-/// What becomes of a download that has no checksum or commit.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unpinned {
-    /// It is about to get one.
-    Accept,
-    /// Unless not even TLS vouches for it.
-    Warn,
-    Refuse,
-    /// Refuses pip's packages with no hash too.
-    Locked,
-}
-
-impl Unpinned {
-    pub fn new(locked: bool) -> Self {
-        if locked { Self::Locked } else { Self::Refuse }
-    }
-
-    fn judge(self, source: &Source) -> Option<Problem> {
-        let key = if matches!(source, Source::Git { .. }) { "commit" } else { "sha256" };
-        let new = match self {
-            Self::Accept => return None,
-            Self::Warn if advice::is_protected(&source.address()) => Problem::warning,
-            _ => Problem::error,
-        };
-        let message = format!("no {key} is on record for {}", source.address());
-        Some(new(
-            "unpinned-download",
-            message,
-            format!("run `image-gen lock` on the recipe, or give `{key}`"),
-        ))
-    }
 }

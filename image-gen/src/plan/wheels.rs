@@ -1,14 +1,15 @@
 //! Whether a Python package has a wheel for the image. pip would say so only after all that compiles.
 
 use anyhow::{Context, Result};
-use sumcast_catalogue::Version;
+use sumcast_catalogue::{Version, releases};
 
+use super::pip::name_of;
 use super::platform::Platform;
 use super::select::Selected;
 use crate::base;
 use crate::component::PublishedFor;
 use crate::diagnostic::{Findings, Problem};
-use crate::pattern::regex;
+use crate::pattern::{group, regex};
 
 /// Most packages on record have wheels for it.
 const COMMON_PYTHON: &str = "3.12";
@@ -32,13 +33,18 @@ pub fn check(
     Ok(())
 }
 
-/// Unknown for the base's own Python, and for conda's unless the recipe names it.
+/// Such as `3.12`. Unknown for the base's own Python, unless the recipe names it.
 pub fn release(python: &Selected, platform: &Platform) -> Result<Option<Version>> {
-    if python.scope.holds("from == 'distribution'")? {
-        return Ok(Version::parse(platform.support.python));
-    }
-    let pinned = |package| Version::parse(&regex!(r"^python==?(\d+\.\d+)").captures(package)?[1]);
-    Ok(python.request.settings.texts("conda").find_map(pinned))
+    let settings = &python.request.settings;
+    let release = match settings.texts("conda").find(|package| name_of(package) == "python") {
+        Some(package) => group(regex!(r"^python[= ]+(\d+\.\d+)"), package),
+        None if python.scope.holds("from == 'distribution'")? => Some(platform.support.python),
+        None if python.scope.holds("from == 'base'")? => {
+            settings.text_of("release").and_then(|it| group(regex!(r"^(\d+\.\d+)"), it))
+        }
+        None => python.version.as_deref().and_then(releases::miniforge_python),
+    };
+    Ok(release.and_then(Version::parse))
 }
 
 fn judge(

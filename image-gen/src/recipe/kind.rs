@@ -26,6 +26,7 @@ pub enum Kind {
     Package,
     Requirement,
     HashedRequirement,
+    CondaPackage,
     ContextPath,
     ImagePath,
     Mirror,
@@ -70,6 +71,10 @@ impl Kind {
             Self::HashedRequirement => (
                 "^[A-Za-z0-9][A-Za-z0-9._-]*==[A-Za-z0-9.+!]+( --hash=sha256:[0-9a-f]{64})+$",
                 "NAME==VERSION --hash=sha256:SUM",
+            ),
+            Self::CondaPackage => (
+                "^conda-forge/[a-z0-9-]+/[A-Za-z0-9_][A-Za-z0-9._+!-]*#[0-9a-f]{64}$",
+                "conda-forge/PLATFORM/FILE#SUM",
             ),
             Self::ContextPath => (
                 concat!(r"^(\.|(\./)?", path!(), "/?)$"),

@@ -102,37 +102,3 @@ fn a_lock_file_of_format_1_is_read_and_a_damaged_one_is_refused() {
         assert_eq!(folder.read("image.lock"), lock.replace(from, to));
     }
 }
-
-#[test]
-fn pips_packages_are_pinned_by_hash_until_the_recipe_changes() {
-    let folder = Folder::with(&format!("{DEBIAN}components.python.pip = ['a >= 1']"));
-    assert_has(
-        &folder.run(&["render", "image.toml", "--locked"]).stderr,
-        &["error[unpinned-package]"],
-    );
-    let file = |sum| format!("{{ hashes = {{ sha256 = '{sum}' }} }}");
-    let (wheel, source) = (file(SUM), file(SUM_OF_ABC));
-    folder.write(
-        "answer",
-        format!(
-            "packages = [{{ name = 'a', version = '1.0', wheels = [{wheel}], sdist = {source} }},\n\
-             {{ name = 'b', version = '2', sdist = {source} }}]"
-        ),
-    );
-    folder.program("uv", r#"echo "$@" >asked; cat answer"#);
-    folder.ok(&["lock", "image.toml"]);
-    assert_has(&folder.read("asked"), &["--python-version 3.13", "x86_64-manylinux_2_40"]);
-    let text = folder.ok(&["render", "image.toml", "--locked"]);
-    let lines =
-        [format!("'a==1.0 --hash=sha256:{SUM}'"), format!("'b==2 --hash=sha256:{SUM_OF_ABC}'")];
-    assert_has(&text, &[&lines[0], &lines[1], "--no-deps --require-hashes"]);
-    assert_lacks(&text, &["a>=1"]);
-    for setting in ["arch=arm64", "components.python.pip=a"] {
-        assert_eq!(
-            folder.run(&["render", "image.toml", "--locked", "--set", setting]).code,
-            Some(1)
-        );
-    }
-    folder.write("image.lock", folder.read("image.lock").replace("b==2", "--index-url b"));
-    assert_has(&folder.run(&["render", "image.toml"]).stderr, &["image.lock:", "NAME==VERSION"]);
-}

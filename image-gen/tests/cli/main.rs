@@ -6,6 +6,7 @@ mod commands;
 mod components;
 mod lint;
 mod lock;
+mod packages;
 mod recipes;
 mod refusals;
 mod rendering;

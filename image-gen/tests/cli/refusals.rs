@@ -114,7 +114,7 @@ fn packages_that_pip_would_not_find() {
         &with_conda("components.cupy = {}", "3.14"),
         &format!("components.cupy = {{ version = '14.9.9', sha256 = '{SUM}' }}"),
     ] {
-        Folder::with(&format!("{ROCKY}{rest}")).ok(&["check", "image.toml"]);
+        Folder::with(&format!("{ROCKY}{rest}")).ok(&["check", "image.toml", "--allow-unpinned"]);
     }
 }
 
@@ -131,6 +131,8 @@ fn slips_of_the_pen() {
         (DEBIAN, "components.gcc = 7", "2 error unknown-version", "12, 13, 14"),
         (DEBIAN, "components.nixl = '99.99'", "2 error unknown-version", "1.5.1"),
         (DEBIAN, "components.mpi4py = '4.1.0'", "2 error unknown-version", "give its `sha256`"),
+        (DEBIAN, "components.python.release = '3.12'", "2 error no-effect", "python=3.12"),
+        (DEBIAN, "components.python.provided = 'torch'", "2 error no-effect", "base"),
         (DEBIAN, "components.python = '3.12'", "2 error bad-value", "python=3.12"),
         (
             DEBIAN,
@@ -265,7 +267,7 @@ fn what_is_unsafe_or_unwise() {
         ),
         (DEBIAN, "components.ucx.args = ['--enable-optimizations']", "2 warning not-portable", ""),
         (DEBIAN, "components.ucx.args = ['CFLAGS=-march=native']", "2 warning not-portable", ""),
-        (DEBIAN, "components.python.pip = ['numpy']", "2 warning unpinned-package", ""),
+        (DEBIAN, "components.python.pip = ['numpy']", "2 error unpinned-package", "image-gen lock"),
         (DEBIAN, &format!("components.ucx.sha256 = '{SUM}'"), "2 warning checksum-differs", ""),
     ]);
 }
@@ -314,7 +316,7 @@ fn what_would_not_build_or_run_on_a_gpu() {
         (CUDA_13, "components.kokkos = {}", "2 error gpu-arch", "exactly one GPU"),
         (CUDA_13, "components = { efa = {}, doca-ofed = {} }", "2 error verbs-stacks", "EFA"),
         (CUDA_13, "components.enroot = {}", "2 error unpinned-download", "image-gen lock"),
-        (DEBIAN, "components.pytorch = {}", "2 error unpinned-download", "torch==2.14.0+cpu"),
+        (DEBIAN, "components.pytorch = {}", "2 error unpinned-package", "torch==2.14.0+cpu"),
     ]);
 }
 

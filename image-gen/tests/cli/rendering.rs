@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::support::{CUDA_13, DEBIAN, Folder, SUM, assert_has, assert_lacks, render, stage};
+use crate::support::{
+    CUDA_13, DEBIAN, Folder, SUM, assert_has, assert_lacks, render, render_unpinned, stage,
+};
 
 const EXAMPLE: &str = include_str!("../recipes/example.toml");
 
@@ -64,13 +66,13 @@ fn old_bases_and_releases_get_their_own_treatment() {
 
 #[test]
 fn wheels_get_what_they_need_and_no_more() {
-    let text = render(&format!("{CUDA_13}components = {{ cupy = {{}}, nixl = {{}} }}"));
+    let text = render_unpinned(&format!("{CUDA_13}components = {{ cupy = {{}}, nixl = {{}} }}"));
     assert_has(
         stage(&text, "runtime"),
         &["cuda-cudart-dev-13-1", "nixl-cu13==1.5.1", "nixl==1.5.1"],
     );
     assert_has(stage(&text, "test"), &["'import nixl'"]);
-    let text = render("base = 'ubuntu:24.04'\nbase-cuda = 12.8\ncomponents.cupy = {}");
+    let text = render_unpinned("base = 'ubuntu:24.04'\nbase-cuda = 12.8\ncomponents.cupy = {}");
     assert_lacks(&text, &["cuda-cudart"]);
 }
 
@@ -105,7 +107,8 @@ fn a_checksum_admits_a_version_that_is_not_on_record() {
 fn mirrors_reach_every_download_but_not_the_image() {
     let mirrors = "[mirrors]\napt = 'http://mirror.invalid/apt'\npip = 'https://mirror.invalid/pip'\n\
                    sources = 'https://mirror.invalid/src/'\nca-certificates = 'site.pem'";
-    let text = render(&format!("{DEBIAN}components = {{ ucx = {{}}, nixl = {{}} }}\n{mirrors}"));
+    let text =
+        render_unpinned(&format!("{DEBIAN}components = {{ ucx = {{}}, nixl = {{}} }}\n{mirrors}"));
     assert_has(stage(&text, "ucx"), &["https://mirror.invalid/src/ucx/ucx-1."]);
     assert_lacks(stage(&text, "runtime"), &["mirror.invalid", "site.pem", "PIP_"]);
     let steps = text.split_once("AS toolchain").unwrap().1.split("\nRUN ");
@@ -179,24 +182,31 @@ fn an_image_works_under_enroot_and_srun() {
 #[test]
 fn nixl_has_the_wheel_for_whichever_cuda_pytorch_brings() {
     for torch in ["pytorch.from = 'pypi'", "python.pip = 'torch'"] {
-        let text = render(&format!("{DEBIAN}components = {{ {torch}, nixl = {{}} }}"));
+        let text = render_unpinned(&format!("{DEBIAN}components = {{ {torch}, nixl = {{}} }}"));
         assert_has(&text, &["'nixl-cu12==1.5.1 --hash=", "'nixl-cu13==1.5.1 --hash="]);
     }
-    assert!(!render(&format!("{DEBIAN}components.nixl = {{}}")).contains("nixl-cu13"));
+    assert!(!render_unpinned(&format!("{DEBIAN}components.nixl = {{}}")).contains("nixl-cu13"));
 }
 
 #[test]
 fn nixl_from_source_finds_etcd_and_takes_either_kind_of_gpu() {
-    let text = render(&format!("{CUDA_13}components.nixl.from = 'source'"));
+    let text = render_unpinned(&format!("{CUDA_13}components.nixl.from = 'source'"));
     let mut lines = stage(&text, "nixl").lines();
     assert_has(lines.find(|it| it.contains("CMAKE_PREFIX_PATH=")).unwrap(), &["/opt/etcd-cpp"]);
     assert_lacks(&text, &["rocm_path"]);
-    assert_has(&render("base = 'rocm/dev-ubuntu-24.04:7.2'\ncomponents.nixl = {}"), &["use_rocm"]);
+    assert_has(stage(&text, "test"), &["libetcd-cpp-api"]);
+    // Older releases cannot be imported without PyTorch.
+    assert_has(&text, &["nixl==1.4.0"]);
+    assert_has(
+        &render_unpinned("base = 'rocm/dev-ubuntu-24.04:7.2'\ncomponents.nixl = {}"),
+        &["use_rocm"],
+    );
 }
 
 #[test]
 fn vllm_gets_a_compiler_and_rdma_and_each_wheel_its_hash() {
-    let text = render(&format!("{CUDA_13}components = {{ python.pip = 'vllm', nixl = {{}} }}"));
+    let text =
+        render_unpinned(&format!("{CUDA_13}components = {{ python.pip = 'vllm', nixl = {{}} }}"));
     let pieces = ["python3-dev", " gcc ", "ibverbs-providers", "'nixl-cu13==1.5.1 --hash=sha256:"];
     assert_has(stage(&text, "runtime"), &pieces);
     assert_has(&text, &["--device /dev/infiniband", "--ipc host"]);
@@ -209,8 +219,7 @@ fn pytorch_takes_the_build_for_the_image() {
         ("rocm/dev-ubuntu-24.04:7.2", "rocm7.2"),
         ("debian:13", "cpu"),
     ] {
-        let folder = Folder::with(&format!("base = '{base}'\ncomponents.pytorch = {{}}"));
-        let text = folder.ok(&["render", "image.toml", "--allow-unpinned"]);
+        let text = render_unpinned(&format!("base = '{base}'\ncomponents.pytorch = {{}}"));
         assert_has(
             &text,
             &[&format!("torch==2.14.0+{build}"), &format!("pytorch.org/whl/{build}")],

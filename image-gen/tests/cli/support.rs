@@ -96,6 +96,12 @@ pub fn render(recipe: &str) -> String {
     Folder::with(recipe).ok(&["render", "image.toml"])
 }
 
+/// For a recipe with packages that would need a lock file.
+#[track_caller]
+pub fn render_unpinned(recipe: &str) -> String {
+    Folder::with(recipe).ok(&["render", "image.toml", "--allow-unpinned"])
+}
+
 #[track_caller]
 pub fn assert_has(text: &str, pieces: &[&str]) {
     for piece in pieces {

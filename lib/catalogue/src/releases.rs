@@ -48,6 +48,16 @@ pub fn wheel_sums(name: &str, version: &str, arch: Arch) -> Vec<&'static str> {
     lines.filter(|(_, file)| suits(file)).map(|(sum, _)| sum).collect()
 }
 
+/// The Python that a release of Miniforge comes with.
+pub fn miniforge_python(version: &str) -> Option<&'static str> {
+    match version {
+        "26.3.2-3" => Some("3.13"),
+        "25.3.0-3" => Some("3.12"),
+        "4.8.3-4" => Some("3.7"),
+        _ => None,
+    }
+}
+
 pub fn nsscache_source(version: &str) -> String {
     format!("https://github.com/google/nsscache/archive/refs/tags/version/{version}.tar.gz")
 }
@@ -92,6 +102,11 @@ mod tests {
             let is_hexadecimal = pin.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
             assert!(is_hexadecimal && [40, 64].contains(&pin.len()) && seen.insert(pin), "{pin}");
         }
+    }
+
+    #[test]
+    fn every_miniforge_has_its_python() {
+        assert!(Project::named("python").versions.iter().all(|it| miniforge_python(it).is_some()));
     }
 
     #[test]

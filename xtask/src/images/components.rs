@@ -80,6 +80,10 @@ impl Session {
         }
         let copy = self.folder.join(format!("{name}.toml"));
         fs::write(&copy, text)?;
+        let lock = recipe.with_extension("lock");
+        if lock.exists() {
+            fs::copy(lock, copy.with_extension("lock"))?;
+        }
         let mut job = Job::new(&self.workspace, &self.image_gen, copy)?;
         job.allows_unpinned = site.is_some();
         job.use_host(&self.engine)?;
