@@ -152,15 +152,20 @@ fn connect(
 ) {
     let start = |path: &Path| {
         let (server, settings, rail) = (path.measurement.address, settings.clone(), rail.clone());
+        let mtu = path.measurement.mtu_bytes.unwrap_or_default();
         Task::start(timeout, move || {
             let source = interfaces::source_toward(server).context("there is no route")?;
             let trial = Trial::connect(server, source, settings, rail)?;
-            Ok((trial.round_trip()?, trial.rate(Duration::ZERO)?, trial))
+            let round_trip = trial.round_trip()?;
+            Ok(match trial.passes_a_packet(mtu, round_trip)? {
+                true => Some((round_trip, trial.rate(Duration::ZERO)?, trial)),
+                false => None,
+            })
         })
     };
     let tasks = Vec::from_iter(paths.iter().map(start));
     for (path, task) in paths.iter_mut().zip(tasks) {
-        if let Some((round_trip, rate, trial)) = path.accept(task) {
+        if let Some((round_trip, rate, trial)) = path.accept(task).flatten() {
             path.measurement.round_trip_seconds = Some(round_trip.as_secs_f64());
             path.measurement.bits_per_second = Some(rate);
             path.trial = Some(Arc::new(trial));

@@ -10,6 +10,10 @@ use sumcast_kernels::{DataType, ReduceOp};
 
 /// Several packets of any MTU.
 const FULL_SIZE: usize = 128 << 10;
+/// More than a frame's and a packet's headers together.
+const HEADERS: usize = 256;
+/// TCP's least time before it sends a lost packet again.
+const RETRANSMISSION: Duration = Duration::from_millis(200);
 const MAX_SIZE: usize = 32 << 20;
 
 pub struct Trial(Group);
@@ -30,6 +34,18 @@ impl Trial {
 
     pub fn round_trip(&self) -> Result<Duration> {
         (0..3).try_fold(Duration::MAX, |least, _| Ok(least.min(self.echo(8)?)))
+    }
+
+    /// Whether one packet of nearly the MTU gets through. A virtual switch passes a train of them as
+    /// one, whatever its ports' MTU, so there only a packet on its own shows a wrong one.
+    pub fn passes_a_packet(&self, mtu: u32, round_trip: Duration) -> Result<bool> {
+        let size = (mtu as usize).clamp(2 * HEADERS, FULL_SIZE) - HEADERS;
+        for _ in 0..3 {
+            if self.echo(size)? < RETRANSMISSION + round_trip {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// In bits per second, each way at once. Operations double in size until the next would end after
