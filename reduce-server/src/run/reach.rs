@@ -20,7 +20,8 @@ const BARRIERS: [(&str, &[&str], &str); 9] = [
 ];
 
 /// Programs whose processes may be on other hosts, or outlive them.
-const LEAVERS: [&str; 11] = [
+const LEAVERS: [&str; 12] = [
+    "accelerate",
     "deepspeed",
     "ip",
     "qsub",

@@ -31,7 +31,8 @@ fn a_job_with_nowhere_to_go_is_served_to_its_end_and_no_new_one_is() {
     for outcome in try_connect(2, &server.address, &[]) {
         assert_has(&outcome.err().unwrap().to_string(), &["shutting down"]);
     }
-    let mut run = program(&format!("run --timeout 60 --servers {} -- true", server.address));
+    let mut run =
+        program(&format!("run --strict --timeout 60 --servers {} -- true", server.address));
     assert_has(&run.env("NCCL_NET_PLUGIN", "sumcast").exits(1).stderr, &["is draining"]);
     all_reduce(&job, BYTES, |_| ());
 
