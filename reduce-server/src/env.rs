@@ -45,7 +45,7 @@ pub fn main(args: &Args) -> Result<()> {
     let mut job = Job::new(Vec::new());
     // nccl.conf is read too late for a library path, and an env file's would replace the image's.
     let for_file = !args.shell && args.format == Format::Text;
-    if let Some(prepared) = args.preparation.prepare(&mut job)? {
+    if let Some(prepared) = args.preparation.prepare(&mut job, false)? {
         if let Some(plugin) = prepared.plugin {
             loader::name_plugin(&mut job, &plugin, |_| !for_file);
         }

@@ -14,6 +14,7 @@ pub mod plugin;
 mod reach;
 mod script;
 mod servers;
+mod subgroups;
 mod token;
 mod variables;
 pub mod watcher;
@@ -88,7 +89,10 @@ fn prepare(args: &Args, job: &mut Job) -> Result<bool> {
     job.assigned.extend(container.iter().flat_map(|it| it.assignments(&job.words)));
     let env_file = EnvFile::read(job, &script, is_direct)?;
 
-    let Some(Prepared { plugin, is_strict }) = args.preparation.prepare(job)? else {
+    let is_for_all_hosts = launcher != Launcher::Local;
+    let Some(Prepared { plugin, is_strict, has_servers }) =
+        args.preparation.prepare(job, is_for_all_hosts)?
+    else {
         return Ok(false);
     };
     let obstacle = reach::obstacle(&script, launcher, container.is_some());
@@ -99,6 +103,10 @@ fn prepare(args: &Args, job: &mut Job) -> Result<bool> {
             Some(file) => is_kept && file.takes_library_path(path),
             None => is_kept && !(is_direct && deepspeed::may_run(&script)),
         });
+    }
+    // In a container the host's search path would replace the image's.
+    if has_servers && container.is_none() {
+        subgroups::add_hook(job, args.dry_run);
     }
     let spare_token = token::keep_off_command_lines(job, &script)?;
     variables::pack(job, spare_token);

@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from . import _subgroups
+
 __all__ = ["Error", "enable"]
 
 _PROGRAM = "reduce-server"
@@ -63,6 +65,8 @@ def enable(
     variables: dict[str, str] = json.loads(done.stdout)["variables"]
     _load_plugin(variables)
     os.environ.update(variables)
+    if "SUMCAST_SERVERS" in variables:
+        _subgroups.install()
     return variables
 
 

@@ -55,7 +55,22 @@ pub fn others(job: &Job, channels: u32) -> Vec<String> {
             job,
             "NCCL_TUNER_PLUGIN",
             plugin::is_ours,
-            "replaces Sumcast's tuner, so NCCL may prefer another algorithm",
+            "replaces Sumcast's tuner, so NCCL may prefer another algorithm, and on nodes with \
+             several GPUs one that hangs",
+        ),
+        check(
+            job,
+            "NCCL_NET_GDR_READ",
+            |value| parse_integer(value) != Some(0),
+            "turns GPUDirect off both ways, since CollNet cannot use it one way",
+        ),
+        check(
+            job,
+            "NCCL_CTA_POLICY",
+            |value| {
+                !value.contains("efficiency") && parse_integer(value).is_none_or(|it| it & 1 == 0)
+            },
+            "has no effect on NCCL's choice of algorithm while a tuner, such as Sumcast's, is loaded",
         ),
         enough_channels("NCCL_MIN_NCHANNELS"),
         enough_channels("NCCL_MAX_NCHANNELS"),

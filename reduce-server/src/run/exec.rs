@@ -24,7 +24,7 @@ pub fn launch(job: &Job) -> Result<()> {
     Err(CannotExecute { program: redact(job, program), cause }.into())
 }
 
-fn write_private(path: &Path, text: &str) -> io::Result<()> {
+pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
     File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
 }

@@ -1,8 +1,13 @@
-//! Networks that NCCL reaches only through their own plugin. Ours would replace it with TCP.
+//! Networks on which a job is better off without Sumcast: those that NCCL reaches only through their
+//! own plugin, which ours would replace with TCP, and RDMA where servers add too little.
 
 use std::path::Path;
 
+use sumcast_allreduce::plan::predict;
+use sumcast_allreduce::{Settings, Transport, Wire, WorkerShards};
 use sumcast_hardware::Sysfs;
+use sumcast_nccl_abi::rails::open_rails;
+use sumcast_units::{count, format_rate};
 
 use super::job::Job;
 use super::plugin;
@@ -18,10 +23,56 @@ const SIGNS: [(&str, &str, &str); 4] = [
     ("NCCL_FASTRAK_IFNAME", "", "GPUDirect-TCPXO"),
 ];
 
+pub const NO_GAIN_WITHOUT_SERVERS: &str =
+    "over RDMA only servers can gain on NCCL, and none is listed";
+/// Less would not pay for reducing on the workers' CPUs at RDMA's rates.
+const LEAST_GAIN: f64 = 1.1;
+
+/// The RDMA ports that NCCL would use on this host.
+pub struct Rdma {
+    /// Of all of them together.
+    rate: u64,
+}
+
+impl Rdma {
+    /// None also where a setting asks for what only Sumcast does.
+    pub fn find(job: &Job, settings: &Settings, plugin: Option<&Path>) -> Option<Self> {
+        let is_at_defaults = settings.transport == Transport::Auto
+            && settings.wire == Wire::Exact
+            && settings.worker_shards != WorkerShards::On
+            && !job.get("SUMCAST_COMPRESS").is_some_and(|it| it.trim().eq_ignore_ascii_case("on"));
+        if !is_at_defaults || is_asked_for(job, plugin) {
+            return None;
+        }
+        let rails = open_rails(&|name| job.get(name));
+        let rate = rails.ports().iter().filter_map(|port| port.hardware.rate).sum();
+        (!rails.ports().is_empty()).then_some(Self { rate })
+    }
+
+    /// `servers` has the rate of each one's link.
+    pub fn lack_of_gain(&self, workers: usize, servers: &[u64]) -> Option<String> {
+        let each = servers.iter().map(|rate| rate / servers.len() as u64).sum();
+        let gain = predict(workers, servers.len(), self.rate, each).gain;
+        (self.rate > 0 && gain < LEAST_GAIN).then(|| {
+            format!(
+                "{} with {} of RDMA each would gain only {gain:.2} x from {} of {}",
+                count(workers, "node"),
+                format_rate(self.rate as f64),
+                count(servers.len(), "server"),
+                format_rate(each as f64),
+            )
+        })
+    }
+}
+
+fn is_asked_for(job: &Job, plugin: Option<&Path>) -> bool {
+    let is_named = job.get("NCCL_NET_PLUGIN").is_some_and(|name| plugin::is_ours(&name));
+    plugin.is_some() || is_named || job.get("SUMCAST_PLUGIN").is_some()
+}
+
 /// None also where the user has asked for our plugin by name.
 pub fn reason_to_stand_aside(job: &Job, plugin: Option<&Path>) -> Option<String> {
-    let is_named = job.get("NCCL_NET_PLUGIN").is_some_and(|name| plugin::is_ours(&name));
-    if plugin.is_some() || is_named || job.get("SUMCAST_PLUGIN").is_some() {
+    if is_asked_for(job, plugin) {
         return None;
     }
     let has =
@@ -44,6 +95,17 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
+
+    #[test]
+    fn servers_are_weighed_against_all_of_a_nodes_rails() {
+        const LINK: u64 = 400_000_000_000;
+        let lack = |rails, workers, servers| {
+            Rdma { rate: rails * LINK }.lack_of_gain(workers, &vec![LINK; servers])
+        };
+        assert_eq!((lack(1, 8, 4), lack(8, 8, 32)), (None, None));
+        assert!(lack(8, 8, 4).is_some_and(|text| text.contains("only 1.05 x from 4 servers")));
+        assert!(lack(1, 2, 2).is_some());
+    }
 
     #[test]
     fn a_card_is_known_by_its_driver_whatever_its_name() {

@@ -65,6 +65,7 @@ pub struct Prepared {
     /// The file that NCCL is still to be told of. None where the user's `NCCL_NET_PLUGIN` stands.
     pub plugin: Option<PathBuf>,
     pub is_strict: bool,
+    pub has_servers: bool,
 }
 
 impl Options {
@@ -99,7 +100,10 @@ impl Options {
 
 impl Preparation {
     /// Sets every variable but the plugin's. Gives none where the job is to run without Sumcast.
-    pub fn prepare(&self, job: &mut Job) -> Result<Option<Prepared>> {
+    ///
+    /// Unless this call `is_for_all_hosts`, that cannot depend on the servers' answers: hosts that
+    /// asked at different times might disagree.
+    pub fn prepare(&self, job: &mut Job, is_for_all_hosts: bool) -> Result<Option<Prepared>> {
         if let Some(name) = &self.job {
             job.set("SUMCAST_JOB", name);
         }
@@ -111,10 +115,11 @@ impl Preparation {
             job.get("SUMCAST_STRICT").is_some_and(|it| it.trim().eq_ignore_ascii_case("on"));
         let given = self.options.plugin.as_deref();
         if let Some(reason) = network::reason_to_stand_aside(job, given) {
-            ensure!(!is_strict, "{reason}, and --strict allows no job without Sumcast");
-            warn!("{reason}, so the job runs without Sumcast; --plugin uses it all the same");
-            job.added.clear();
-            return Ok(None);
+            return stand_aside(job, &reason, is_strict);
+        }
+        let rdma = network::Rdma::find(job, &settings, given);
+        if rdma.is_some() && settings.servers.is_empty() {
+            return stand_aside(job, network::NO_GAIN_WITHOUT_SERVERS, is_strict);
         }
         let plugin = plugin::choose(job, given)?;
         let link = self.options.link.or(settings.link_rate);
@@ -129,8 +134,20 @@ impl Preparation {
             );
             info!("no servers given: the workers reduce among themselves");
         } else if !self.no_check {
-            servers::check(&settings, self.timeout, is_strict)?;
+            let links = servers::check(&settings, self.timeout, is_strict)?;
+            let workers = self.workers.or_else(|| variables::node_count(job));
+            let rdma = rdma.filter(|_| is_for_all_hosts);
+            if let Some(reason) = rdma.and_then(|rdma| rdma.lack_of_gain(workers?, &links?)) {
+                return stand_aside(job, &reason, is_strict);
+            }
         }
-        Ok(Some(Prepared { plugin, is_strict }))
+        Ok(Some(Prepared { plugin, is_strict, has_servers: !settings.servers.is_empty() }))
     }
+}
+
+fn stand_aside(job: &mut Job, reason: &str, is_strict: bool) -> Result<Option<Prepared>> {
+    ensure!(!is_strict, "{reason}, and --strict allows no job without Sumcast");
+    warn!("{reason}, so the job runs without Sumcast; --plugin uses it all the same");
+    job.added.clear();
+    Ok(None)
 }

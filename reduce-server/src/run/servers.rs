@@ -11,7 +11,8 @@ use tracing::{info, warn};
 use super::conflicts;
 use crate::access;
 
-pub fn check(settings: &Settings, timeout: Duration, is_strict: bool) -> Result<()> {
+/// Gives the rates of their links, if all have answered with one.
+pub fn check(settings: &Settings, timeout: Duration, is_strict: bool) -> Result<Option<Vec<u64>>> {
     let mut answers = access::query_all(&settings.servers, &settings.access, timeout);
     // A job uses a server once, however many of its names and addresses are listed.
     let mut seen = BTreeSet::new();
@@ -42,10 +43,10 @@ pub fn check(settings: &Settings, timeout: Duration, is_strict: bool) -> Result<
             "no server is ready, so the job starts without them, and takes in any that come up:\n  {}",
             problems.join("\n  ")
         );
-        return Ok(());
+        return Ok(None);
     }
     let effect = if is_strict { "" } else { "; the job starts without it" };
     conflicts::report(problems.iter().map(|problem| format!("{problem}{effect}")), is_strict)?;
     info!("{ready} of {} ready", count(answers.len(), "server"));
-    Ok(())
+    Ok(answers.iter().map(|answer| answer.as_ref().ok()?.1.link_rate).collect())
 }

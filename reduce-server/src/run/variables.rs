@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, bail, ensure};
 use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{MAX_RANKS, MAX_SERVERS, ServerName, Settings, Wire, settings};
-use sumcast_nccl_settings::packed;
+use sumcast_nccl_settings::{packed, parse_integer};
 use sumcast_units::format_rate;
 use tracing::warn;
 
@@ -40,11 +40,23 @@ pub fn add(
     job.set_default("NCCL_MIN_NCHANNELS", needed.to_string());
     // The plugin reports fallbacks and failovers through NCCL's log, which is off by default.
     job.set_default("NCCL_DEBUG", "WARN");
+    keep_buffers_together(job, settings);
     if is_strict {
         // NCCL then fails where the plugin does not load.
         job.set_default("NCCL_NET", "Sumcast");
     }
     needed
+}
+
+/// CollNet takes its input and its output from one buffer, so GPUDirect must be on both ways or off
+/// both ways. Before Ampere, NCCL's default can be to use it only for receiving.
+fn keep_buffers_together(job: &mut Job, settings: &Settings) {
+    job.set_default("NCCL_NET_GDR_READ", "1");
+    let sends_from_host = job.get("NCCL_NET_GDR_READ").and_then(|it| parse_integer(&it)) == Some(0);
+    // A narrow wire needs host memory, and NCCL 2.30 takes its own driver's word on that over ours.
+    if sends_from_host || settings.wire != Wire::Exact {
+        job.set("NCCL_NET_GDR_LEVEL", "LOC");
+    }
 }
 
 /// Depends on nothing that this host detects: with torchrun every host works it out for itself,
@@ -62,7 +74,7 @@ fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option
 }
 
 /// From a launcher's flag, such as torchrun's `--nnodes=MIN:MAX`, or from the scheduler.
-fn node_count(job: &Job) -> Option<usize> {
+pub fn node_count(job: &Job) -> Option<usize> {
     let flags = ["--nnodes", "--num-machines", "--num-nodes"];
     let variables = ["SLURM_JOB_NUM_NODES", "PET_NNODES", "SKYPILOT_NUM_NODES"];
     job.launcher_option(&flags, &variables)?.rsplit(':').next()?.parse().ok()

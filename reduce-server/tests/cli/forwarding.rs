@@ -56,7 +56,8 @@ fn the_settings_and_the_token_outlive_a_launcher_that_keeps_only_nccls_variables
         let printed = job.arg(&rank).env("SUMCAST_TOKEN", TOKEN).env("HOME", home.path()).exits(0);
         assert_has(&printed.stderr, &["1 of 1 server ready"]);
     }
-    let files = Vec::from_iter(fs::read_dir(home.path().join(".cache/sumcast")).unwrap().flatten());
+    let entries = fs::read_dir(home.path().join(".cache/sumcast")).unwrap().flatten();
+    let files = Vec::from_iter(entries.filter(|entry| entry.path().is_file()));
     let [file] = &files[..] else { panic!("{files:?}") };
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }

@@ -15,6 +15,7 @@ mod plan;
 mod run;
 mod serve;
 mod status;
+mod subgroups;
 mod support;
 mod trace;
 mod usage;

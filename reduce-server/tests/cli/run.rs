@@ -80,6 +80,7 @@ fn the_users_values_stand_wherever_they_were_set() {
         "NCCL_COLLNET_ENABLE": "0",
         "NCCL_DEBUG": "INFO",
         "NCCL_MIN_NCHANNELS": "4",
+        "NCCL_NET_GDR_READ": "1",
         "NCCL_NET_PLUGIN": *PLUGIN,
         "NCCL_NET_PLUGIN_REF_COUNT": "1",
     });
@@ -159,6 +160,9 @@ fn a_setting_that_defeats_the_servers_is_warned_of() {
         ("NCCL_MIN_NCHANNELS", "2", true),
         ("NCCL_MIN_NCHANNELS", "8", false),
         ("NCCL_TUNER_PLUGIN", "ofi", true),
+        ("NCCL_NET_GDR_READ", "0", true),
+        ("NCCL_CTA_POLICY", "1", true),
+        ("NCCL_CTA_POLICY", "2", false),
         ("SUMCAST_SERVER", "red1", true),
         ("SUMCAST_WIRE", "BF16", false),
     ] {

@@ -15,7 +15,11 @@ use super::tree::Tree;
 use super::{SUMMARY, VERSION, notices};
 use crate::command::CommandExt;
 
-const PACKAGE: &str = include_str!("../../../reduce-server/python/sumcast/__init__.py");
+const PACKAGE: [(&str, &str); 3] = [
+    ("__init__.py", include_str!("../../../reduce-server/python/sumcast/__init__.py")),
+    ("_subgroups.py", include_str!("../../../reduce-server/python/sumcast/_subgroups.py")),
+    ("py.typed", ""),
+];
 
 /// Returns the file's name.
 pub fn pack(payload: &Payload) -> Result<String> {
@@ -27,8 +31,9 @@ pub fn pack(payload: &Payload) -> Result<String> {
 
     let tree = Tree { root: payload.scratch.join("wheel") };
     tree.copy(&format!("{data}/scripts/reduce-server"), &server)?;
-    tree.write("sumcast/__init__.py", PACKAGE)?;
-    tree.write("sumcast/py.typed", "")?;
+    for (name, text) in PACKAGE {
+        tree.write(&format!("sumcast/{name}"), text)?;
+    }
     // `pip install --target` would drop a folder named lib.
     tree.copy(&format!("{data}/data/{}", PLUGIN.replace("lib/", "libexec/sumcast/")), &plugin)?;
     for name in payload.tree.files()? {

@@ -1,0 +1,89 @@
+//! The Python start-up hook, on a stand-in for the few parts of PyTorch that it touches.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::run::run;
+use crate::support::{Run, assert_has};
+
+const C10D: &str = "
+from types import SimpleNamespace
+world = None
+is_initialized = lambda: world is not None
+_get_default_group = lambda: world
+get_rank = lambda: 0
+_get_split_source = None
+def _new_process_group_helper(size, rank, ranks, backend, store, device_id=None):
+    return 'split' if world and world.bound_device_id else 'new'
+def init_process_group(store, device_id):
+    global world
+    _new_process_group_helper(2, 0, [], 'nccl', store, device_id=device_id)
+    world = SimpleNamespace(bound_device_id=device_id)
+def new_group(ranks, **_):
+    return _new_process_group_helper(len(ranks), 0, ranks, 'nccl', None)
+";
+const TORCH: &str = "
+from types import SimpleNamespace
+cuda = SimpleNamespace(nccl=SimpleNamespace(version=lambda: NCCL))
+";
+/// The store starts with what the other rank has written.
+const JOB: &str = "
+import sys, torch, torch.distributed as dist
+class Store(dict):
+    set = lambda self, key, value: self.update({key: value.encode()})
+    check = lambda self, keys: all(key in self for key in keys)
+    compare_set = lambda self, key, _, value: self.setdefault(key, value.encode())
+store, device, torch.NCCL = eval(sys.argv[1])
+c10d = dist.distributed_c10d
+c10d.init_process_group(Store(store), device)
+print(c10d.new_group([0, 1]), dist.device_mesh.split_group(parent_pg=c10d.world, split_ranks=[[0, 1]]), c10d.world.bound_device_id)
+";
+
+/// Its home has the files, and is on Python's path.
+fn python(flags: &str, files: &[(&str, &str)]) -> (Command, TempDir) {
+    let home = TempDir::new().unwrap();
+    fs::create_dir_all(home.path().join("torch/distributed")).unwrap();
+    files.iter().for_each(|(name, text)| fs::write(home.path().join(name), text).unwrap());
+    let mut command = run(&format!("--no-check {flags} -- python3 -c"));
+    command.env("HOME", home.path()).env("PYTHONPATH", home.path()).env("NCCL_HOSTID", "here");
+    (command, home)
+}
+
+#[test]
+fn subgroups_are_not_split_where_all_ranks_agree_and_it_matters() {
+    let files = [
+        ("torch/__init__.py", TORCH),
+        ("torch/distributed/__init__.py", "from . import distributed_c10d, device_mesh"),
+        ("torch/distributed/distributed_c10d.py", C10D),
+        ("torch/distributed/device_mesh.py", "split_group = lambda **_: 'split'"),
+    ];
+    let other = "'sumcast/2/1': b'there'";
+    for (flags, store, release, expected) in [
+        ("--servers a", other, "2, 28, 9", "new"),
+        ("", other, "2, 28, 9", "split"),
+        ("--servers a", other, "2, 32, 7", "split"),
+        // The other rank lacks the hook, is on this host, or has judged before this one had voted.
+        ("--servers a", "", "2, 28, 9", "split"),
+        ("--servers a", "'sumcast/2/1': b'here'", "2, 28, 9", "split"),
+        ("--servers a", &format!("{other}, 'sumcast/2': b'False'"), "2, 28, 9", "split"),
+    ] {
+        let (mut job, _home) = python(flags, &files);
+        let printed = job.arg(JOB).arg(format!("{{{store}}}, 'gpu', ({release})")).exits(0);
+        assert_eq!(printed.stdout, format!("{expected} {expected} gpu\n"), "{flags} {store}");
+    }
+}
+
+#[test]
+fn the_users_own_start_up_hook_still_runs_and_its_errors_show() {
+    let show =
+        "import sys, sitecustomize as it; print(it.own, [p for p in sys.path if 'sumcast' in p])";
+    let (mut job, _home) = python("--servers a", &[("sitecustomize.py", "own = 7")]);
+    assert_eq!(job.arg(show).exits(0).stdout, "7 []\n");
+
+    let (mut job, _home) = python("--servers a", &[("sitecustomize.py", "import absent")]);
+    assert_has(&job.arg("pass").exits(0).stderr, &["No module named 'absent'"]);
+    let (mut job, _home) = python("--servers a", &[]);
+    assert!(!job.arg("pass").exits(0).stderr.contains("sitecustomize"));
+}
