@@ -7,16 +7,15 @@ pub mod worker;
 
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::{Access, parse_servers};
 use sumcast_console::Format;
 use sumcast_units::{format_size, parse_size};
 
-use crate::{access, serve};
+use crate::serve;
 use accuracy::Errors;
 use child::Child;
 use report::Report;
@@ -24,7 +23,6 @@ use worker::{Orders, Round, Summary};
 
 /// Each is a process on this one machine.
 const MAX_PROCESSES: i64 = 32;
-const STATUS_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(
@@ -61,12 +59,25 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Wire {
     #[default]
     Exact,
     Bf16,
+    E8m6,
+    E8m5,
+    E8m4,
+    E8m3,
+    E8m2,
+    E8m1,
+}
+
+impl Wire {
+    /// As `SUMCAST_WIRE` spells it.
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 pub fn main(args: &Args) -> Result<()> {
@@ -107,7 +118,7 @@ pub fn main(args: &Args) -> Result<()> {
     });
     let addresses = addresses.collect::<Result<Vec<_>>>()?.join(",");
     let orders = serde_json::to_string(&Orders {
-        servers: addresses.clone(),
+        servers: addresses,
         handles: gather(&mut workers)?,
         wire: args.wire,
         size: args.size,
@@ -115,12 +126,9 @@ pub fn main(args: &Args) -> Result<()> {
     })?;
     workers.iter_mut().try_for_each(|worker| worker.send(&orders))?;
 
+    let servers_at_first = servers.len();
     let time = follow_rounds(&mut workers, args.rounds)?;
     let ranks: Vec<Summary> = gather(&mut workers)?;
-    let answers =
-        access::query_all(&parse_servers(&addresses)?, &Access::default(), STATUS_TIMEOUT);
-    let totals = answers.into_iter().map(|answer| Ok(answer.map_err(Error::msg)?.1.totals));
-    let totals = totals.collect::<Result<Vec<_>>>()?;
 
     let mut after_kill = None;
     if args.kill_server {
@@ -136,7 +144,7 @@ pub fn main(args: &Args) -> Result<()> {
     // Killed one by one, those left would report the loss of the others.
     workers.iter_mut().try_for_each(|worker| worker.send("close"))?;
     gather::<()>(&mut workers)?;
-    Ok(args.format.print(&Report::new(args, time, &ranks, &totals, errors, after_kill))?)
+    Ok(args.format.print(&Report::new(args, time, &ranks, servers_at_first, errors, after_kill))?)
 }
 
 /// Adds up each round's slowest rank's time.

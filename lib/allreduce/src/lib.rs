@@ -17,10 +17,11 @@ pub use error::Error;
 pub use group::{
     Dialer, Group, Links, Operation, Rendezvous, ReplayBuffer, Stager, Ticket, Traffic,
 };
-pub use host::{Host, HostConfig, Rdma, query_status};
+pub use host::{Host, HostConfig, Rdma, Reducer, query_status};
 pub use settings::{
     ServerName, Settings, SettingsError, Transport, Wire, WorkerShards, parse_servers,
 };
+pub use sumcast_fabric::channel::Compression;
 pub use sumcast_fabric::{Access, Token};
 
 /// The port of a server whose address names none.

@@ -1,4 +1,4 @@
-//! A thread's place for bytes on their way to being sealed.
+//! A thread's place for bytes on their way through the codec and to being sealed.
 
 use std::cell::RefCell;
 
@@ -6,13 +6,23 @@ use sumcast_kernels::Kernels;
 
 const CACHE_LINE: usize = 64;
 
-/// One for all that a thread does, so that it stays in cache. `capacity` saves growing it later.
-pub fn with_scratch<T>(len: usize, capacity: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
+/// Two places of `len` bytes for all that a thread does, so that they stay in cache. `capacity` saves
+/// growing them later.
+pub fn with_scratch<T>(
+    len: usize,
+    capacity: usize,
+    work: impl FnOnce(&mut [u8], &mut [u8]) -> T,
+) -> T {
     thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     SCRATCH.with_borrow_mut(|scratch| {
-        scratch.resize(scratch.len().max(len.max(capacity) + CACHE_LINE), 0);
+        let each = len.max(capacity).next_multiple_of(CACHE_LINE);
+        if scratch.len() < 2 * each + CACHE_LINE {
+            // Zeroed pages cost no memory until they are used.
+            *scratch = vec![0; 2 * each + CACHE_LINE];
+        }
         let start = scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        work(&mut scratch[start..][..len])
+        let (first, second) = scratch[start..].split_at_mut(each);
+        work(&mut first[..len], &mut second[..len])
     })
 }
 

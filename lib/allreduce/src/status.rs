@@ -26,10 +26,13 @@ pub struct Status {
 /// Counts since the host started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
-    /// Payload of the slices reduced, from all ranks.
+    /// The slices reduced, from all ranks.
     pub bytes_received: u64,
-    /// Payload of their results, to all ranks.
+    /// Their results, to all ranks.
     pub bytes_sent: u64,
+    /// The same after compression.
+    pub wire_bytes_received: u64,
+    pub wire_bytes_sent: u64,
     pub slices: u64,
     pub groups_admitted: u64,
     /// Joins refused over a limit or while draining.
@@ -41,6 +44,8 @@ pub struct Totals {
 pub struct GroupStatus {
     /// The same on every server and in the ranks' logs. It gives no access.
     pub id: String,
+    /// As rank 0 gave it. May be empty.
+    pub job: String,
     /// How often the group has changed its plan.
     pub epoch: u64,
     pub shards: u32,
@@ -48,7 +53,9 @@ pub struct GroupStatus {
     pub age: Duration,
     pub bytes_received: u64,
     pub bytes_sent: u64,
-    /// Bits per second, over the last second or so.
+    pub wire_bytes_received: u64,
+    pub wire_bytes_sent: u64,
+    /// Bits per second before compression, over the last second or so.
     pub receive_rate: f64,
     pub send_rate: f64,
     /// The ranks that have not joined, or that the oldest slice has lacked for a noticeable time.

@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use sumcast_allreduce::{
-    Access, Error, Group, Host, HostConfig, Rendezvous, ServerName, Settings, Token, Wire,
-    WorkerShards,
+    Access, Compression, Error, Group, Host, HostConfig, Rendezvous, ServerName, Settings, Token,
+    Wire, WorkerShards,
 };
-use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, ReduceOp};
+use sumcast_kernels::pattern::{Data, Pattern};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp};
 
 const MIB: u64 = 1 << 20;
 
@@ -49,19 +49,28 @@ fn listen(access: &Access) -> Rendezvous {
 }
 
 fn connect(ranks: usize, settings: &Settings) -> Result<Vec<Group>, Error> {
-    let listeners: Vec<_> = (0..ranks).map(|_| listen(&settings.access)).collect();
+    connect_each(&vec![settings.clone(); ranks])
+}
+
+fn connect_each(settings: &[Settings]) -> Result<Vec<Group>, Error> {
+    let listeners: Vec<_> = settings.iter().map(|settings| listen(&settings.access)).collect();
     let handles: Vec<_> = listeners.iter().map(Rendezvous::handle).collect();
-    let verdicts =
-        on_each(listeners, |rank, own| Group::connect(own, &handles, rank, Ok(settings.clone())));
+    let verdicts = on_each(listeners, |rank, own| {
+        Group::connect(own, &handles, rank, Ok(settings[rank].clone()))
+    });
     assert!(verdicts.iter().all(|verdict| verdict.is_ok() == verdicts[0].is_ok()));
     verdicts.into_iter().collect()
 }
 
 fn reduce(groups: &[Group], pattern: &Pattern, round: u64, count: usize) {
+    reduce_as(DataType::F32, groups, pattern, round, count);
+}
+
+fn reduce_as(data_type: DataType, groups: &[Group], pattern: &Pattern, round: u64, count: usize) {
     on_each(groups, |rank, group| {
         let input = pattern.input(rank, round, count);
         let mut output = vec![0; input.len()];
-        group.all_reduce(&input, &mut output, DataType::F32, ReduceOp::Sum).unwrap();
+        group.all_reduce(&input, &mut output, data_type, ReduceOp::Sum).unwrap();
         pattern.verify(round, &output).unwrap();
     });
 }
@@ -99,7 +108,9 @@ fn servers_carry_the_share_that_the_formula_gives_them() {
 
 #[test]
 fn several_streams_and_threads_give_the_same_bits_on_either_wire() {
-    for (wire, pattern) in [(Wire::Exact, sums(3)), (Wire::Bf16, sums(3).bf16_wire())] {
+    for (wire, pattern) in
+        [Wire::Exact, Wire::BF16].map(|wire| (wire, sums(3).wire(wire.mantissa())))
+    {
         for failover in [true, false] {
             let server = server(256 * MIB);
             let mut settings = Settings {
@@ -116,6 +127,94 @@ fn several_streams_and_threads_give_the_same_bits_on_either_wire() {
             assert_eq!(server.status().groups[0].shards, 2);
         }
     }
+}
+
+#[test]
+fn gradients_shrink_on_every_wire_and_keep_their_bits() {
+    let server = server(256 * MIB);
+    let wires = [Wire::Exact].into_iter().chain(Mantissa::ALL.into_iter().rev().map(Wire::Narrow));
+    let mut sizes = Vec::new();
+    for wire in wires {
+        let settings =
+            Settings { wire, compress: Compression::On, ..using(&[&server], WorkerShards::On) };
+        let groups = connect(3, &settings).unwrap();
+        for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
+            let pattern = Pattern::new(data_type, ReduceOp::Sum, 3).wire(wire.mantissa());
+            // Either side of the size from which a narrow wire rounds.
+            let rounded_from = Mantissa::EXACT_BELOW / data_type.size();
+            for count in [1, rounded_from - 1, rounded_from] {
+                reduce_as(data_type, &groups, &pattern, 0, count);
+            }
+            reduce_as(data_type, &groups, &pattern.data(Data::Random), 1, 100_001);
+        }
+        let before = groups[0].traffic();
+        reduce(&groups, &sums(3).data(Data::Gradients).wire(wire.mantissa()), 2, 300_001);
+        let after = groups[0].traffic();
+        assert_eq!(after.input - before.input, 4 * 300_001);
+        sizes.push(after.received - before.received);
+    }
+    assert!(sizes[0] < 3 * 300_001 && sizes[7] < sizes[1] && sizes[1] < sizes[0], "{sizes:?}");
+    let totals = server.status().totals;
+    assert!(
+        totals.wire_bytes_received < totals.bytes_received
+            && totals.wire_bytes_sent < totals.bytes_sent
+    );
+}
+
+#[test]
+fn a_rank_that_does_not_compress_gets_plain_results() {
+    let with = |compress| Settings { compress, failover: false, ..Settings::default() };
+    let groups =
+        connect_each(&[with(Compression::On), with(Compression::On), with(Compression::Off)])
+            .unwrap();
+    reduce(&groups, &sums(3).data(Data::Gradients), 0, 300_001);
+    let traffic = Vec::from_iter(groups.iter().map(Group::traffic));
+    assert!(traffic.iter().all(|each| each.received == each.plain_received), "{traffic:?}");
+    assert!(
+        traffic[0].sent < traffic[0].plain_sent / 2 && traffic[2].sent == traffic[2].plain_sent
+    );
+}
+
+#[test]
+fn compressed_slices_are_replayed_with_their_bits() {
+    for wire in ["exact", "e8m3"].map(|name| name.parse::<Wire>().unwrap()) {
+        let (first, last) = (server(256 * MIB), server(256 * MIB));
+        let settings = using(&[&first, &last], WorkerShards::Off);
+        let groups = connect(2, &Settings { wire, compress: Compression::On, ..settings }).unwrap();
+        let pattern = sums(2).data(Data::Gradients).wire(wire.mantissa());
+        let reduce = |rank: usize| {
+            let input = pattern.input(rank, 0, 1_000_001);
+            let mut output = vec![0; input.len()];
+            groups[rank].all_reduce(&input, &mut output, DataType::F32, ReduceOp::Sum).unwrap();
+            pattern.verify(0, &output).unwrap();
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| reduce(0));
+            until(|| first.status().groups[0].waiting_for == [1]);
+            drop(first);
+            reduce(1);
+        });
+        let traffic = groups[0].traffic();
+        assert!(
+            traffic.plain_sent > traffic.plain_received && traffic.failovers == 1,
+            "{traffic:?}"
+        );
+        assert_eq!([traffic.input, traffic.through_servers], [4_000_004; 2]);
+    }
+}
+
+#[test]
+fn a_strict_group_does_not_go_on_without_a_server() {
+    let (first, last) = (server(256 * MIB), server(256 * MIB));
+    let settings = Settings { strict: true, ..using(&[&first, &last], WorkerShards::Auto) };
+    let groups = connect(2, &settings).unwrap();
+    drop(first);
+    on_each(&groups, |_, group| {
+        let reduce = || group.all_reduce(&[0], &mut [0], DataType::U8, ReduceOp::Sum);
+        let failure = std::iter::repeat_with(reduce).find_map(Result::err).unwrap();
+        assert!(failure.to_string().contains("SUMCAST_STRICT"), "{failure}");
+    });
+    assert!(connect(2, &settings).unwrap_err().to_string().contains("SUMCAST_STRICT"));
 }
 
 /// Such links get `sendfile`, batched results and slices left in their sockets.

@@ -152,7 +152,7 @@ fn the_data_path_allocates_nothing() {
         _ => Rails::default(),
     };
     assert_eq!(rails.ports().is_empty(), std::env::var_os("SUMCAST_TEST_TRANSPORT").is_none());
-    for wire in [Wire::Exact, Wire::Bf16] {
+    for wire in [Wire::Exact, Wire::BF16] {
         let (warming, steady) = allocations(&rails, wire);
         assert!(warming > 0, "the counter sees nothing");
         assert_eq!(steady, 0);

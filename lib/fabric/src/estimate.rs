@@ -20,7 +20,7 @@ pub struct PathEstimate {
 
 /// A moving average of bytes delivered over the time that they took.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct RateEstimator {
+pub struct RateEstimator {
     bytes: u64,
     busy: Duration,
     rate: Option<f64>,

@@ -33,7 +33,7 @@ pub use access::{Access, Credentials, Token};
 pub use buffer::{Buffer, BufferPool};
 pub use copier::Copier;
 pub use disconnect::{Denial, Disconnect};
-pub use estimate::PathEstimate;
+pub use estimate::{PathEstimate, RateEstimator};
 pub use handle::Handle;
 pub use link::{Arrival, HEADER_LEN, Header, Link};
 pub use payload::{Sink, Source};

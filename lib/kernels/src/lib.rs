@@ -5,12 +5,14 @@
 mod error;
 mod float_mode;
 mod fp8;
+mod mantissa;
 pub mod pattern;
 pub mod reference;
 mod simd;
 mod types;
 
 pub use error::Error;
+pub use mantissa::Mantissa;
 pub use simd::{Interleave, Kernels};
 pub use types::{DataType, ReduceOp};
 
@@ -29,8 +31,18 @@ pub fn reduce<I: AsRef<[u8]>>(
 }
 
 /// Rounds to nearest even. Subnormals are kept, and a NaN stays one.
-pub fn narrow_to_bf16(f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
-    Kernels::fastest().narrow_to_bf16(f32_bytes, bf16_bytes)
+pub fn narrow(mantissa: Mantissa, f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
+    Kernels::fastest().narrow(mantissa, f32_bytes, bf16_bytes)
+}
+
+/// Adds bf16 inputs in f32, left to right, and rounds once, as [`narrow`] does. One input is only
+/// rounded.
+pub fn narrow_sum<I: AsRef<[u8]>>(
+    mantissa: Mantissa,
+    inputs: &[I],
+    output: &mut [u8],
+) -> Result<(), Error> {
+    Kernels::fastest().narrow_sum(mantissa, inputs, output)
 }
 
 /// Exact.

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use crate::error::{check_shape, prefix};
 use crate::fp8::{E4M3, E5M2};
-use crate::{DataType, Error, ReduceOp, float_mode};
+use crate::{DataType, Error, Mantissa, ReduceOp, float_mode};
 
 /// As [`crate::reduce`], but slow, and it allocates.
 pub fn reduce<I: AsRef<[u8]>>(
@@ -20,9 +20,40 @@ pub fn reduce<I: AsRef<[u8]>>(
     Ok(())
 }
 
-pub(crate) fn narrow_checked(f32_bytes: &[u8], bf16_bytes: &mut [u8]) {
+/// To nearest even.
+pub(crate) fn round(mantissa: Mantissa, value: f32) -> bf16 {
+    let (bits, unit) = (value.to_bits(), 1 << mantissa.dropped());
+    let (below, rest) = (bits - bits % unit, bits % unit);
+    let rounded = if value.is_nan() {
+        // Its payload may lie in the dropped bits alone.
+        below | 1 << 22
+    } else if rest > unit / 2 || (rest == unit / 2 && below & unit != 0) {
+        below + unit
+    } else {
+        below
+    };
+    bf16::from_bits((rounded >> 16) as u16)
+}
+
+pub(crate) fn narrow_checked(mantissa: Mantissa, f32_bytes: &[u8], bf16_bytes: &mut [u8]) {
     for (wide, narrow) in f32_bytes.as_chunks().0.iter().zip(bf16_bytes.as_chunks_mut().0) {
-        *narrow = bf16::from_f32(f32::from_le_bytes(*wide)).to_le_bytes();
+        *narrow = round(mantissa, f32::from_le_bytes(*wide)).to_le_bytes();
+    }
+}
+
+/// Fills `output` from the inputs' bytes from `start` on.
+pub(crate) fn narrow_sum_checked(
+    mantissa: Mantissa,
+    inputs: &[&[u8]],
+    start: usize,
+    output: &mut [u8],
+) {
+    for (at, element) in (start..).step_by(2).zip(output.as_chunks_mut().0) {
+        let values =
+            inputs.iter().map(|input| f32::from_le_bytes([0, 0, input[at], input[at + 1]]));
+        if let Some(sum) = values.reduce(|left, right| left + right) {
+            *element = round(mantissa, sum).to_le_bytes();
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub fn discover(transport: Transport, lookup: Lookup<'_>) -> Result<Vec<Adapter>
     if rails.ports().is_empty() {
         return Err(rails.absence());
     }
-    let narrows = Wire::from_lookup(lookup) == Ok(Some(Wire::Bf16));
+    let narrows = matches!(Wire::from_lookup(lookup), Ok(Some(Wire::Narrow(_))));
     let peer_memory = Sysfs::default().has_peer_memory();
     let adapter = |rail: Rail| {
         let (gpu_pointers, gpu_direct) = gpu_direct(narrows, rail.port.dma_buf, peer_memory);
@@ -48,7 +48,7 @@ pub fn discover(transport: Transport, lookup: Lookup<'_>) -> Result<Vec<Adapter>
 
 fn gpu_direct(narrows: bool, dma_buf: bool, peer_memory: bool) -> (c_int, &'static str) {
     match (dma_buf, peer_memory) {
-        _ if narrows => (0, "no GPUDirect, because SUMCAST_WIRE=bf16 converts on the CPU"),
+        _ if narrows => (0, "no GPUDirect, because a narrow SUMCAST_WIRE converts on the CPU"),
         (true, true) => (PTR_DMABUF | PTR_CUDA, "GPUDirect through dma-buf or nvidia-peermem"),
         (true, false) => (PTR_DMABUF, "GPUDirect through dma-buf"),
         (false, true) => (PTR_CUDA, "GPUDirect through nvidia-peermem"),

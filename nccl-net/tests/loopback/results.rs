@@ -82,11 +82,13 @@ fn worker_shards_alone_need_no_setting() {
 }
 
 #[test]
-fn the_bf16_wire_gives_the_same_bits_whoever_hosts_a_slice_and_only_to_f32_sums() {
+fn a_narrow_wire_gives_the_same_bits_whoever_hosts_a_slice_and_rounds_only_large_sums() {
     let servers = Server::several(3);
-    for (ranks, count) in [(1, 0), (1, 1), (3, 0), (3, 1), (3, 3)] {
-        let job = Job::start(ranks, &servers[..count], &[("SUMCAST_WIRE", "bf16")]);
-        job.reduce(every_reduction_of(&[0, 1, 1002]));
+    for (ranks, count, wire) in
+        [(1, 0, "bf16"), (1, 1, "e8m1"), (3, 0, "e8m3"), (3, 1, "bf16"), (3, 3, "e8m6")]
+    {
+        let job = Job::start(ranks, &servers[..count], &[("SUMCAST_WIRE", wire)]);
+        job.reduce(every_reduction_of(&[0, 1002, 33_001]));
         job.reduce(Work::f32_sum(2_000_003).both_placements());
     }
 
@@ -100,9 +102,9 @@ fn the_bf16_wire_gives_the_same_bits_whoever_hosts_a_slice_and_only_to_f32_sums(
 fn subnormals_survive_a_process_that_flushes_them() {
     for (wire, subnormal) in [("exact", 1), ("bf16", 1 << 16)] {
         let job = Job::start(3, &[], &[("SUMCAST_WIRE", wire)]);
-        job.order(&Order::Sum(vec![subnormal; 1002]));
+        job.order(&Order::Sum(vec![subnormal; 20_000]));
         for rank in &job.ranks {
-            assert_eq!(rank.reply(), Reply::Bits(vec![3 * subnormal; 1002]));
+            assert_eq!(rank.reply(), Reply::Bits(vec![3 * subnormal; 20_000]));
         }
     }
 }

@@ -50,7 +50,7 @@ fn a_server_with_another_token_or_encryption_is_left_out() {
         let servers = [Server::with(&[odd])];
         let job = Job::start(3, &servers, &[]);
         job.await_warning_of(&servers[0]);
-        assert_mentions(&job.ranks[1].warnings().concat(), &[odd.0]);
+        assert_mentions(&job.ranks[0].warnings().concat(), &[odd.0]);
         job.reduce([Work::f32_sum(1 << 20)]);
 
         for failure in Job::spawn_on(&[Host::LOCAL; 2], &servers, &[SERVERS_ONLY]).refused() {

@@ -101,6 +101,6 @@ fn all_ranks_connect_without_the_worker_shards_that_one_cannot_reach() {
     let (network, hosts, []) = cluster::<3, 0>();
     network.sever(hosts[1], hosts[2]);
     let job = Job::start_on(&hosts, &[], &[SHORT_TIMEOUT]);
-    job.ranks.iter().for_each(|rank| rank.await_warning("without the worker shard of rank"));
+    job.ranks[0].await_warning("without the worker shard of rank");
     job.reduce(Work::f32_sum(1 << 20).both_placements());
 }

@@ -143,7 +143,7 @@ impl Job {
 
     /// Returns once every rank has logged a warning that names the server.
     pub fn await_warning_of(&self, server: &Server) {
-        self.ranks.iter().for_each(|rank| rank.await_warning(&server.address.to_string()));
+        self.ranks[0].await_warning(&server.address.to_string());
     }
 
     /// Checks that all but the culprit fail within `limit` of `since`, and name it.

@@ -1,6 +1,7 @@
 //! What a test and its rank processes say to each other, one JSON value a line.
 
 use serde::{Deserialize, Serialize};
+use sumcast_allreduce::Wire;
 use sumcast_kernels::pattern::Pattern;
 use sumcast_kernels::{DataType, ReduceOp};
 
@@ -121,8 +122,7 @@ impl Work {
     pub fn pattern(self, ranks: usize) -> Pattern {
         let seed = std::env::var("SUMCAST_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
         let pattern = Pattern::new(self.data_type(), self.op(), ranks).seed(seed);
-        let narrowed = std::env::var("SUMCAST_WIRE").is_ok_and(|wire| wire == "bf16")
-            && (self.data_type(), self.op()) == (DataType::F32, ReduceOp::Sum);
-        if narrowed { pattern.bf16_wire() } else { pattern }
+        let wire = Wire::from_lookup(&|name| std::env::var(name).ok()).unwrap();
+        pattern.wire(wire.and_then(Wire::mantissa))
     }
 }

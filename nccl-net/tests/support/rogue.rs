@@ -111,7 +111,15 @@ impl Rogue {
     fn join(&self, shape: Shape) -> io::Result<LoneRank> {
         let (mut connections, poll) = (EventLoop::new(None)?.0, Poll::new()?);
         let (group, host_name) = (fastrand::u128(..).to_le_bytes(), Text::of("rogue"));
-        let join = Join { group, epoch: 0, rank: 0, host_name, shape, ports: Ports::default() };
+        let join = Join {
+            job: Default::default(),
+            group,
+            epoch: 0,
+            rank: 0,
+            host_name,
+            shape,
+            ports: Ports::default(),
+        };
         let (_, reply) = self.ask(&mut connections, &Request::Join(join))?;
         let Reply::Joined { slots, .. } = reply else { return Err(unexpected(&reply)) };
         let slots = slots.map_err(|refusal| io::Error::other(refusal.to_string()))?;
@@ -169,7 +177,7 @@ impl LoneRank {
 fn header(index: u32, len: u32) -> sumcast_fabric::Header {
     let (index, count, data_type, op) = (index.into(), TERABYTE / 4, DataType::F32, ReduceOp::Sum);
     let slice =
-        Slice { index, operation: 0, count, elements: len / 4, data_type, op, narrowed: false };
+        Slice { index, operation: 0, count, elements: len / 4, data_type, op, narrowed: None };
     Frame::Contribution(slice, slice.plain()).encode()
 }
 

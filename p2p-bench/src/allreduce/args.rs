@@ -83,6 +83,10 @@ pub struct SweepArgs {
     #[arg(long, default_value = "both")]
     pub placement: Placements,
 
+    /// What the inputs of a sum of float, half or bfloat16 look like to a compressor
+    #[arg(long, default_value = "random")]
+    pub data: Data,
+
     /// Which results count as right
     #[arg(long, default_value = "any-order")]
     pub expect: Expect,
@@ -124,12 +128,21 @@ pub enum Placements {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
+pub enum Data {
+    /// Random bits, which do not shrink
+    Random,
+    /// Made-up gradients, with the precision that bf16 autocast leaves
+    Gradients,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Expect {
-    /// Inputs whose result is exact in any order and on any wire
+    /// Inputs whose result is exact in any order. It may be rounded as by one of Sumcast's narrow wires
     AnyOrder,
     /// Inputs that round, and the bits of a fold in rank order that rounds once, as Sumcast promises
     LeftFold,
-    /// The same, with the inputs and result of a float sum rounded to bfloat16
+    /// The same, with the inputs and result of a float sum of 64 KiB or more rounded to bfloat16
     Bf16Wire,
 }
 

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use sumcast_kernels::pattern::Pattern;
+use sumcast_kernels::Mantissa;
+use sumcast_kernels::pattern::{self, Mismatch, Pattern};
 
-use super::args::{Expect, SweepArgs};
+use super::args::{Data, Expect, SweepArgs};
 use super::backends::{Backend, Buffer};
 use super::report::Timing;
 use super::sweep::{Placement, Point};
@@ -17,11 +18,13 @@ pub struct Meter<'a> {
     /// Counts all-reduces, so that none has an earlier one's result.
     round: u64,
     first_mismatch: Option<String>,
+    /// The narrow wire that the last result fitted, if it was not exact.
+    wire: Option<Mantissa>,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(world: &'a World, args: &'a SweepArgs) -> Self {
-        Self { world, args, round: 0, first_mismatch: None }
+        Self { world, args, round: 0, first_mismatch: None, wire: None }
     }
 
     /// Each all-reduce gets fresh inputs, starts with the ranks lined up, and takes as long as it does on
@@ -56,7 +59,7 @@ impl<'a> Meter<'a> {
             })?;
             let mismatch = world.step("verifying a result", || {
                 let mismatch =
-                    pattern.verify(round, backend.read(Buffer::result(placement), len)?).err();
+                    self.verify(point, backend.read(Buffer::result(placement), len)?).err();
                 Ok(mismatch.map(|mismatch| (mismatch.wrong as u64, mismatch.to_string())))
             })?;
 
@@ -85,12 +88,30 @@ impl<'a> Meter<'a> {
         self.first_mismatch.map_or(Ok(()), |mismatch| Err(anyhow!(mismatch)))
     }
 
+    fn verify(&mut self, point: Point, result: &[u8]) -> Result<(), Mismatch> {
+        let (pattern, round) = (self.pattern(point), self.round);
+        if self.args.expect != Expect::AnyOrder {
+            return pattern.verify(round, result);
+        }
+        pattern.wire(self.wire).verify(round, result).or_else(|mismatch| {
+            let fits = |&wire: &Mantissa| pattern.wire(Some(wire)).verify(round, result).is_ok();
+            // A backend keeps to one wire.
+            let found = Mantissa::ALL.into_iter().rev().filter(|_| self.wire.is_none()).find(fits);
+            self.wire = Some(found.ok_or(mismatch)?);
+            Ok(())
+        })
+    }
+
     fn pattern(&self, point: Point) -> Pattern {
         let pattern = Pattern::new(point.data_type, point.op, self.world.size());
+        let pattern = pattern.data(match self.args.data {
+            Data::Random => pattern::Data::Random,
+            Data::Gradients => pattern::Data::Gradients,
+        });
         match self.args.expect {
             Expect::AnyOrder => pattern.any_order(),
             Expect::LeftFold => pattern,
-            Expect::Bf16Wire => pattern.bf16_wire(),
+            Expect::Bf16Wire => pattern.wire(Some(Mantissa::BF16)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::args::{Expect, SweepArgs};
+use super::args::{Data, Expect, SweepArgs};
 use crate::backends::Memory;
 use crate::results::{self, Backend, Status};
 use crate::statistics::{percentile, spread, spread_of_median};
@@ -20,6 +20,7 @@ pub struct Report {
     pub hosts: Vec<String>,
     pub warmup_iterations: u32,
     pub iterations: u32,
+    pub data: Data,
     expect: Expect,
     pub backends: Vec<Section>,
     pub skipped: Vec<Skipped>,
@@ -35,6 +36,7 @@ impl Report {
             hosts: world.hosts().to_vec(),
             warmup_iterations: args.warmup_iters,
             iterations: args.iters,
+            data: args.data,
             expect: args.expect,
             backends: Vec::new(),
             skipped: Vec::new(),
@@ -42,8 +44,8 @@ impl Report {
     }
 
     pub fn settings(&self) -> serde_json::Value {
-        let Self { warmup_iterations, iterations, expect, .. } = self;
-        serde_json::json!({ "warmup_iters": warmup_iterations, "iters": iterations, "expect": expect })
+        let Self { warmup_iterations, iterations, data, expect, .. } = self;
+        serde_json::json!({ "warmup_iters": warmup_iterations, "iters": iterations, "data": data, "expect": expect })
     }
 
     pub fn outcomes(&self) -> Vec<Backend> {

@@ -1,11 +1,16 @@
 //! The results as text, in the columns of nccl-tests. Every line that is not a row starts with `#`.
 
+use super::args::Data;
 use super::report::{Report, Row, Section, Skipped, Timing};
 
 pub fn preamble(report: &Report) -> String {
     let Report { version, ranks, warmup_iterations, iterations, .. } = report;
+    let data = match report.data {
+        Data::Random => "random bits",
+        Data::Gradients => "made-up gradients",
+    };
     let mut text = format!(
-        "# p2p-bench {version} allreduce: {ranks} ranks, warmup iters: {warmup_iterations}, iters: {iterations}\n"
+        "# p2p-bench {version} allreduce: {ranks} ranks, warmup iters: {warmup_iterations}, iters: {iterations}, data: {data}\n"
     );
     for (rank, host) in report.hosts.iter().enumerate() {
         text += &format!("#  Rank {rank:>2} on {}\n", one_line(host));

@@ -48,15 +48,15 @@ fn a_window_larger_than_the_plugins_on_worker_shards() {
 #[test]
 fn wrong_elements_are_counted_and_fail_the_run() {
     let run = |expect: &str| {
-        let flags = format!("--backend plugin --expect {expect} -e 40000 -n 1 -w 0 --format json");
+        let flags = format!("--backend plugin --expect {expect} -e 80000 -n 1 -w 0 --format json");
         Job::new(3, &flags).with_plugin().env("SUMCAST_WIRE", "bf16").run()
     };
     assert_all_right(&run("bf16-wire"), 1);
     assert_all_right(&run("any-order"), 1);
     let outcome = run("left-fold");
-    outcome.assert_fails_with("of 10000 elements are wrong");
+    outcome.assert_fails_with("of 20000 elements are wrong");
     let wrong = outcome.json()["backends"][0]["rows"][0]["in_place"]["wrong"].as_u64().unwrap();
-    assert!((25_000..=30_000).contains(&wrong), "{wrong}");
+    assert!((50_000..=60_000).contains(&wrong), "{wrong}");
 }
 
 #[test]

@@ -9,16 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use half::bf16;
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::{Access, Group, HANDLE_LEN, Rendezvous, Settings};
-use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, ReduceOp, reference};
+use sumcast_allreduce::{Access, Group, HANDLE_LEN, Rendezvous, Settings, Wire};
+use sumcast_kernels::pattern::{Data, Pattern};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp, reference};
 
 use super::accuracy::{self, Errors};
 
 /// Asks for one more round.
 pub const ONCE_MORE: &str = "once more";
-/// What each round all-reduces besides the gradient.
-pub const BARRIER_BYTES: u64 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,9 +40,10 @@ pub struct Round {
 
 #[derive(Deserialize, Serialize)]
 pub struct Summary {
-    /// On its links to shards, its own included.
-    pub sent: u64,
-    pub received: u64,
+    /// Sent and received on its links to shards, its own included.
+    pub wire: [u64; 2],
+    pub plain: [u64; 2],
+    pub share_on_servers: f64,
     pub verified: u64,
 }
 
@@ -65,7 +64,7 @@ fn work(rank: usize, lines: &Receiver<String>) -> Result<()> {
     let group = connect(rendezvous, rank, &orders)?;
     report(&run_rounds(&group, rank, &orders, 0..orders.rounds)?)?;
 
-    // The demo reads the servers' counters meanwhile, and may kill one.
+    // The demo may kill a server meanwhile.
     while lines.recv()? == ONCE_MORE {
         report(&run_rounds(&group, rank, &orders, orders.rounds..orders.rounds + 1)?)?;
     }
@@ -81,7 +80,9 @@ fn connect(rendezvous: Rendezvous, rank: usize, orders: &Orders) -> Result<Group
     let handles: Vec<[u8; HANDLE_LEN]> = handles.collect::<Result<_, _>>()?;
     let settings = Settings::from_lookup(&|name| match name {
         "SUMCAST_SERVERS" if !orders.servers.is_empty() => Some(orders.servers.clone()),
-        "SUMCAST_WIRE" if orders.wire == super::Wire::Bf16 => Some("bf16".into()),
+        "SUMCAST_WIRE" => Some(orders.wire.name()),
+        // Loopback is too fast for `auto`, and the demo is to show a network's bytes.
+        "SUMCAST_COMPRESS" => Some("on".into()),
         _ => None,
     })?;
     Ok(Group::connect(rendezvous, &handles, rank, Ok(settings))?)
@@ -89,8 +90,8 @@ fn connect(rendezvous: Rendezvous, rank: usize, orders: &Orders) -> Result<Group
 
 fn run_rounds(group: &Group, rank: usize, orders: &Orders, rounds: Range<u64>) -> Result<Summary> {
     let ranks = orders.handles.len();
-    let pattern = Pattern::new(DataType::F32, ReduceOp::Sum, ranks);
-    let pattern = if orders.wire == super::Wire::Bf16 { pattern.bf16_wire() } else { pattern };
+    let pattern = Pattern::new(DataType::F32, ReduceOp::Sum, ranks).data(Data::Gradients);
+    let pattern = pattern.wire(orders.wire.name().parse::<Wire>()?.mantissa());
     let barrier = || group.all_reduce(&[0], &mut [0], DataType::U8, ReduceOp::Max);
     let (mut input, mut result) = (vec![0; orders.size], vec![0; orders.size]);
 
@@ -108,7 +109,12 @@ fn run_rounds(group: &Group, rank: usize, orders: &Orders, rounds: Range<u64>) -
         report(&Round { time })?;
     }
     let traffic = group.traffic();
-    Ok(Summary { sent: traffic.sent, received: traffic.received, verified })
+    Ok(Summary {
+        wire: [traffic.sent, traffic.received],
+        plain: [traffic.plain_sent, traffic.plain_received],
+        share_on_servers: traffic.through_servers as f64 / traffic.input as f64,
+        verified,
+    })
 }
 
 /// Every rank checks the sum, and rank 0 reports its error.
@@ -121,7 +127,11 @@ fn measure_errors(group: &Group, rank: usize, ranks: usize) -> Result<Option<Err
     let input = inputs.get(rank).context("the rank is outside its group")?;
 
     let (mut result, mut expected) = (vec![0; input.len()], vec![0; input.len()]);
-    group.all_reduce(input, &mut result, DataType::Bf16, ReduceOp::Sum)?;
+    // In pieces that a narrow wire leaves exact, since this is about bf16 sums themselves.
+    let piece = Mantissa::EXACT_BELOW / 2;
+    for (input, result) in input.chunks(piece).zip(result.chunks_mut(piece)) {
+        group.all_reduce(input, result, DataType::Bf16, ReduceOp::Sum)?;
+    }
     reference::reduce(DataType::Bf16, ReduceOp::Sum, &inputs, &mut expected)?;
     ensure!(result == expected, "the bf16 sum differs from the reference");
 

@@ -65,7 +65,7 @@ fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option
     let servers = settings.servers.len();
     let workers = workers.or_else(|| node_count(job)).unwrap_or(servers).clamp(2, MAX_RANKS);
     let link = link.unwrap_or(UNKNOWN_LINK_RATE);
-    let factor = if settings.wire == Wire::Bf16 { 2 } else { 1 };
+    let factor = if settings.wire == Wire::Exact { 1 } else { 2 };
     // A name may stand for many hosts, and need not resolve alike everywhere, or here at all.
     let has_name = settings.servers.iter().any(|server| matches!(server, ServerName::Name(..)));
     let most = if has_name { workers.min(MAX_SERVERS).max(servers) } else { servers };

@@ -59,6 +59,9 @@ fn render(status: &Status) -> Response {
     page.add(Gauge, "groups", "Groups here now.", one(status.groups.len() as u64));
     page.add(Counter, "received_bytes", "From all ranks.", one(totals.bytes_received));
     page.add(Counter, "sent_bytes", "To all ranks.", one(totals.bytes_sent));
+    let (received, sent) = (one(totals.wire_bytes_received), one(totals.wire_bytes_sent));
+    page.add(Counter, "received_wire_bytes", "From all ranks, as compressed.", received);
+    page.add(Counter, "sent_wire_bytes", "To all ranks, as compressed.", sent);
     page.add(Counter, "slices", "Slices reduced.", one(totals.slices));
     page.add(Counter, "groups_admitted", "Groups taken in.", one(totals.groups_admitted));
     page.add(Counter, "refusals", "Requests turned away.", one(totals.refusals));
@@ -71,6 +74,16 @@ fn render(status: &Status) -> Response {
     page.add(Gauge, "group_waiting_seconds", "How long it has now waited for a rank.", waiting);
     page.add(Counter, "group_received_bytes", "From its ranks.", per_group(|g| g.bytes_received));
     page.add(Counter, "group_sent_bytes", "To its ranks.", per_group(|g| g.bytes_sent));
+    let (received, sent) = (per_group(|g| g.wire_bytes_received), per_group(|g| g.wire_bytes_sent));
+    page.add(Counter, "group_received_wire_bytes", "From its ranks, as compressed.", received);
+    page.add(Counter, "group_sent_wire_bytes", "To its ranks, as compressed.", sent);
+    let job = |g: &GroupStatus| (vec![("group", g.id.clone()), ("job_name", g.job.clone())], 1.0);
+    page.add(
+        Gauge,
+        "group_info",
+        "The job's name, as a label.",
+        status.groups.iter().map(job).collect(),
+    );
 
     let lag = per_rank(|_, rank| rank.lag.as_secs_f64());
     page.add(Gauge, "rank_lag_seconds", "How long after the first rank its data arrives.", lag);

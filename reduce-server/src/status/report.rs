@@ -29,6 +29,8 @@ pub struct Server {
 pub struct Totals {
     pub bytes_received: u64,
     pub bytes_sent: u64,
+    pub wire_bytes_received: u64,
+    pub wire_bytes_sent: u64,
     pub slices: u64,
     pub groups_admitted: u64,
     pub refusals: u64,
@@ -38,12 +40,15 @@ pub struct Totals {
 #[derive(Serialize)]
 pub struct Group {
     pub id: String,
+    pub job: Option<String>,
     pub epoch: u64,
     pub shards: u32,
     pub memory_bytes: u64,
     pub age_seconds: f64,
     pub bytes_received: u64,
     pub bytes_sent: u64,
+    pub wire_bytes_received: u64,
+    pub wire_bytes_sent: u64,
     pub receive_bits_per_second: f64,
     pub send_bits_per_second: f64,
     pub waiting_for: Vec<u32>,
@@ -77,6 +82,8 @@ impl Server {
             totals: Totals {
                 bytes_received: status.totals.bytes_received,
                 bytes_sent: status.totals.bytes_sent,
+                wire_bytes_received: status.totals.wire_bytes_received,
+                wire_bytes_sent: status.totals.wire_bytes_sent,
                 slices: status.totals.slices,
                 groups_admitted: status.totals.groups_admitted,
                 refusals: status.totals.refusals,
@@ -91,12 +98,15 @@ impl Group {
     fn new(group: GroupStatus) -> Self {
         Self {
             id: group.id,
+            job: Some(group.job).filter(|job| !job.is_empty()),
             epoch: group.epoch,
             shards: group.shards,
             memory_bytes: group.memory,
             age_seconds: group.age.as_secs_f64(),
             bytes_received: group.bytes_received,
             bytes_sent: group.bytes_sent,
+            wire_bytes_received: group.wire_bytes_received,
+            wire_bytes_sent: group.wire_bytes_sent,
             receive_bits_per_second: group.receive_rate,
             send_bits_per_second: group.send_rate,
             waiting_for: group.waiting_for,

@@ -40,8 +40,8 @@ impl fmt::Display for Server {
         writeln!(
             f,
             "  since start: {} in, {} out, {}, {}, {}",
-            format_size(totals.bytes_received),
-            format_size(totals.bytes_sent),
+            bytes(totals.bytes_received, totals.wire_bytes_received),
+            bytes(totals.bytes_sent, totals.wire_bytes_sent),
             count(totals.groups_admitted as usize, "group"),
             count(totals.refusals as usize, "refusal"),
             count(totals.auth_failures as usize, "bad token"),
@@ -57,8 +57,9 @@ impl fmt::Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             f,
-            "  group {}: {}, {}, plan {}, here for {}",
+            "  group {}{}: {}, {}, plan {}, here for {}",
             one_line(&self.id),
+            self.job.as_ref().map_or(String::new(), |job| format!(" of job {}", one_line(job))),
             count(self.ranks.len(), "rank"),
             count(self.shards as usize, "shard"),
             self.epoch,
@@ -68,9 +69,9 @@ impl fmt::Display for Group {
             f,
             "    in {} ({} so far), out {} ({} so far)",
             format_rate(self.receive_bits_per_second),
-            format_size(self.bytes_received),
+            bytes(self.bytes_received, self.wire_bytes_received),
             format_rate(self.send_bits_per_second),
-            format_size(self.bytes_sent),
+            bytes(self.bytes_sent, self.wire_bytes_sent),
         )?;
         if !self.waiting_for.is_empty() {
             let shown = self.waiting_for.iter().take(SHOWN_RANKS);
@@ -113,6 +114,13 @@ impl Group {
             None => format!("rank {rank} (not connected)"),
         }
     }
+}
+
+fn bytes(plain: u64, wire: u64) -> String {
+    if wire == plain {
+        return format_size(plain);
+    }
+    format!("{} compressed to {}", format_size(plain), format_size(wire))
 }
 
 fn seconds(seconds: f64) -> String {

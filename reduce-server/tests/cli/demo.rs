@@ -15,8 +15,9 @@ fn servers_move_the_gradient_once_and_round_once() {
     assert_eq!(report["verified_elements"], 4 * 3 * (1 << 18));
     assert_eq!(report["ring_bytes_each_way"], 3 << 19);
     for direction in ["sent_bytes", "received_bytes"] {
-        let gradients = report[direction].as_f64().unwrap() / MIB;
+        let gradients = report[format!("plain_{direction}")].as_f64().unwrap() / MIB;
         assert!((1.0..1.05).contains(&gradients), "{report}");
+        assert!((0.3..0.7).contains(&(report[direction].as_f64().unwrap() / MIB)), "{report}");
     }
     // Rounding to 8 bits once leaves about 1.7e-3, and each further hop adds to it.
     let error = |name: &str| report["bf16_relative_error"][name].as_f64().unwrap();
@@ -26,9 +27,9 @@ fn servers_move_the_gradient_once_and_round_once() {
 
 #[test]
 fn worker_shards_cost_a_rings_bytes_and_the_bf16_wire_half() {
-    for (flags, expected) in [("--servers 0", 1.5), ("--servers 2", 1.2), ("--wire bf16", 0.5)] {
+    for (flags, expected) in [("--servers 0", 1.5), ("--servers 2", 1.2), ("--wire e8m2", 0.5)] {
         let report = program(&format!("demo --size 1M --rounds 8 --format json {flags}")).json();
-        let gradients = report["sent_bytes"].as_f64().unwrap() / MIB;
+        let gradients = report["plain_sent_bytes"].as_f64().unwrap() / MIB;
         assert!((gradients / expected - 1.0).abs() < 0.05, "{report}");
     }
 }
@@ -36,10 +37,9 @@ fn worker_shards_cost_a_rings_bytes_and_the_bf16_wire_half() {
 #[test]
 fn the_share_of_the_servers_counts_no_headers() {
     for wire in ["exact", "bf16"] {
-        let demo = format!("demo --workers 2 --size 64 --rounds 20 --wire {wire} --format json");
-        // A server may count a slice just after its result has left.
+        let demo = format!("demo --workers 3 --size 64 --rounds 20 --wire {wire} --format json");
         let share = program(&demo).json()["share_on_servers"].as_f64().unwrap();
-        assert!((0.9..=1.0).contains(&share), "{share}");
+        assert_eq!(share, 1.0);
     }
 }
 

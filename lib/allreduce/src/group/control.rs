@@ -3,14 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
+use sumcast_fabric::Disconnect;
 use sumcast_fabric::connection::{ConnectionId, Event};
 use sumcast_fabric::message::{Text, decode};
 use sumcast_fabric::sync::Thread;
-use sumcast_fabric::{Disconnect, Link};
 
 use super::acceptor::PendingConnections;
 use super::coordination::Coordination;
-use super::io_thread::IoThreads;
+use super::io_thread::{IoConfig, IoThreads, ShardLink};
 use super::joins::Joins;
 use super::rendezvous::JoinState;
 use super::replay::ReplayBuffer;
@@ -20,7 +20,7 @@ use crate::machine::{Action, Member, Pipeline, Route};
 use crate::status::group_id;
 use crate::wire::control::{Order, Plan, Report};
 use crate::wire::{GroupFailure, HostFault, RankName, list};
-use crate::{Error, Host, Wire};
+use crate::{Error, Host, Settings};
 
 struct Control {
     shared: Arc<Shared>,
@@ -31,9 +31,9 @@ struct Control {
     joins: Joins,
     replay: Option<Arc<ReplayBuffer>>,
     threads: usize,
-    failover: bool,
+    link_rate: Option<u64>,
     encrypt: bool,
-    wire: Wire,
+    settings: Settings,
     group: String,
     /// Of the plan that is linked, and not yet published.
     description: String,
@@ -56,6 +56,7 @@ pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         acceptor.stop().map_err(|cause| Error::system("wait for peers", &cause))?;
     let name = RankName { rank: hello.rank, place: Some(hello.host_name.clone()) };
     let (group, encrypt) = (group_id(&dialer.leader.group_key()), dialer.access.encrypt);
+    let link_rate = hello.link_rate;
     let leader = if hello.rank == 0 {
         Leader::Here(Box::new(Coordination::new(hello, &settings, dialer, handles)))
     } else {
@@ -64,7 +65,7 @@ pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         event_loop.keep_alive(id);
         Leader::Remote(id)
     };
-    let shared = Arc::new(Shared::new(settings.wire, waker));
+    let shared = Arc::new(Shared::new(waker));
     let mut control = Control {
         shared: Arc::clone(&shared),
         io_threads: None,
@@ -74,9 +75,9 @@ pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         joins,
         replay: None,
         threads,
-        failover: settings.failover,
+        link_rate,
         encrypt,
-        wire: settings.wire,
+        settings,
         group,
         description: String::new(),
         name,
@@ -287,11 +288,14 @@ impl Control {
     fn join(&mut self, plan: &Plan) {
         self.io_threads = None;
         if !plan.losses.is_empty() {
-            tracing::warn!(
-                "group {}: going on without {}; now using {plan}",
-                self.group,
-                list(&plan.losses)
-            );
+            self.shared.lock().traffic.failovers += u64::from(self.replay.is_some());
+            let (group, losses) = (&self.group, list(&plan.losses));
+            let news = format!("group {group}: going on without {losses}; now using {plan}");
+            // A job needs one warning, and each rank's own log still tells what happened.
+            match self.leader {
+                Leader::Here(_) => tracing::warn!("{news}"),
+                Leader::Remote(_) => tracing::info!("{news}"),
+            }
         } else if self.replay.is_some() {
             tracing::info!("group {}: now using {plan}", self.group);
         }
@@ -307,28 +311,36 @@ impl Control {
             Some(replay) => replay,
             none => none.insert(Arc::new(ReplayBuffer::new(
                 plan.geometry,
-                self.failover,
+                self.settings.failover,
                 self.encrypt,
                 self.joins.domain.clone(),
             )?)),
         };
         if let fallback_reasons @ [_, ..] = &self.joins.fallback_reasons()[..] {
             let list = list(fallback_reasons);
+            if self.settings.strict {
+                return Err(io::Error::other(format!(
+                    "SUMCAST_STRICT is on, and only TCP reaches {list}"
+                )));
+            }
             tracing::warn!("group {}: using TCP in place of RDMA to {list}", self.group);
         }
-        let hosts = self.joins.take_links(plan);
-        let handles = |links: &[Link]| links.iter().map(Link::handle).collect();
-        self.shared.lock().hosts =
-            hosts.iter().map(|(peer, links)| (peer.clone(), handles(links))).collect();
-        let links = Vec::from_iter(hosts.into_iter().flat_map(|(_, links)| links));
-        let rdma = links.iter().filter(|link| link.is_verbs()).count();
-        self.shared.lock().links =
+        let links = self.joins.take_links(plan).into_iter().flat_map(|(peer, links)| {
+            links.into_iter().map(move |link| (link, peer.worker.is_none()))
+        });
+        let link = |((link, is_to_server), route)| ShardLink { link, route, is_to_server };
+        let links = Vec::from_iter(links.zip(routes).map(link));
+        let rdma = links.iter().filter(|each| each.link.is_verbs()).count();
+        let mut state = self.shared.lock();
+        state.links =
             Links { rdma, tcp: links.len() - rdma, io_threads: count, geometry: plan.geometry };
-        let links = links.into_iter().zip(routes).collect();
-        self.io_threads = Some(IoThreads::start(&self.shared, replay, links, count)?);
+        state.gauge.restart();
+        drop(state);
+        let port_rate = self.link_rate.filter(|_| rdma > 0);
+        let config = IoConfig { threads: count, compress: self.settings.compress, port_rate };
+        self.io_threads = Some(IoThreads::start(&self.shared, replay, links, config)?);
 
-        let wire = if self.wire == Wire::Bf16 { "bf16" } else { "exact" };
-        self.description = format!("group {}, {plan}, {wire} wire", self.group);
+        self.description = format!("group {}, {plan}, {} wire", self.group, self.settings.wire);
         if self.shared.lock().links.tcp > 0 {
             self.description +=
                 if self.encrypt { ", TCP encrypted" } else { ", TCP not encrypted" };

@@ -46,7 +46,8 @@ impl Coordination {
     pub fn new(hello: Hello, settings: &Settings, dialer: Dialer, handles: Vec<Handle>) -> Self {
         let ranks = hello.ranks as usize;
         let timeout_ticks = settings.peer_timeout.div_duration_f64(TICK).ceil() as u32;
-        let policy = Policy { failover: settings.failover, tuning: settings.tuning, timeout_ticks };
+        let Settings { failover, strict, tuning, .. } = *settings;
+        let policy = Policy { failover, strict, tuning, timeout_ticks };
         let now = Instant::now();
         Self {
             coordinator: Coordinator::new(ranks, policy),

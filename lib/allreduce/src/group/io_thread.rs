@@ -11,13 +11,13 @@ use sumcast_fabric::link::ENVELOPE_LEN;
 use sumcast_fabric::message::decode;
 use sumcast_fabric::sync::{self, Spin, Thread};
 use sumcast_fabric::{Arrival, Buffer, Disconnect, Header, Link, Region, Sink};
-use sumcast_kernels::widen_from_bf16;
 
-use super::replay::{ReplayBuffer, Stager};
+use super::replay::ReplayBuffer;
 use super::shared::{IoWaker, Shared, Signal};
-use crate::Error;
+use super::stager::Stager;
 use crate::machine::{Destination, Dispatch, Route};
-use crate::wire::{Frame, Notice, Slice};
+use crate::wire::{Frame, Notice, Payload, Slice};
+use crate::{Compression, Error};
 
 const WAKER: Token = Token(usize::MAX);
 
@@ -28,9 +28,28 @@ pub struct IoThreads {
     threads: Vec<Thread>,
 }
 
+/// The link to one shard of a plan.
+#[derive(Debug)]
+pub struct ShardLink {
+    pub link: Link,
+    pub route: Route,
+    pub is_to_server: bool,
+}
+
+/// How a plan's I/O threads work.
+#[derive(Clone, Copy, Debug)]
+pub struct IoConfig {
+    /// The pipeline must have as many.
+    pub threads: usize,
+    pub compress: Compression,
+    /// Bits per second of the rank's RDMA port. A port delivers its rate, and a thread that the
+    /// codec slowed would measure less.
+    pub port_rate: Option<u64>,
+}
+
 struct IoThread {
     index: usize,
-    io_threads: usize,
+    config: IoConfig,
     shared: Arc<Shared>,
     replay: Arc<ReplayBuffer>,
     stager: Stager,
@@ -41,6 +60,7 @@ struct IoThread {
 
 struct LinkState {
     link: Option<Link>,
+    is_to_server: bool,
     /// For results that are not received straight into an output.
     scratch: Vec<Buffer>,
     incoming: VecDeque<Incoming>,
@@ -51,35 +71,39 @@ struct LinkState {
 /// What a payload that is being received is.
 #[derive(Clone, Copy)]
 enum Incoming {
-    /// With the output that it is still to be copied or widened into.
+    /// With the output that it is still to be stored in.
     Result {
         slice: Slice,
+        payload: Payload,
         output: Option<Region>,
     },
     Notice,
 }
 
 impl IoThreads {
-    /// Starts `count` I/O threads over the links to all shards. The pipeline must have as many.
+    /// Starts the threads over the links to all shards.
     pub fn start(
         shared: &Arc<Shared>,
         replay: &Arc<ReplayBuffer>,
-        links: Vec<(Link, Route)>,
-        count: usize,
+        links: Vec<ShardLink>,
+        config: IoConfig,
     ) -> io::Result<Self> {
+        let count = config.threads;
         let depth = |route: &Route| route.slots.min(replay.geometry.window) as usize;
-        let ahead = |(link, route): &(Link, Route)| link.lookahead().min(depth(route));
+        let ahead = |ShardLink { link, route, .. }: &ShardLink| link.lookahead().min(depth(route));
         let mut spare = replay.buffers(links.iter().map(ahead).sum())?.into_iter();
         let polls = (0..count).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
         let registries = polls.iter().map(|poll| poll.registry().try_clone().map(Arc::new));
-        let (registries, stager) = (registries.collect::<io::Result<Vec<_>>>()?, replay.stager());
+        let (registries, stager) =
+            (registries.collect::<io::Result<Vec<_>>>()?, replay.stager(config.compress));
         let mut states: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         for (shard, link) in links.into_iter().enumerate() {
-            let (ahead, (mut link, route)) = (ahead(&link), link);
+            let (ahead, ShardLink { mut link, route, is_to_server }) = (ahead(&link), link);
             link.register(&registries[shard % count], Token(shard / count), depth(&route))?;
             stager.sealer.iter().for_each(|sealer| link.use_sealer(sealer));
             states[shard % count].push(LinkState {
                 link: Some(link),
+                is_to_server,
                 scratch: spare.by_ref().take(ahead).collect(),
                 incoming: VecDeque::with_capacity(ahead + 1),
                 busy: false,
@@ -93,10 +117,10 @@ impl IoThreads {
         for (index, (poll, links)) in polls.into_iter().zip(states).enumerate() {
             let io_thread = IoThread {
                 index,
-                io_threads: count,
+                config,
                 shared: Arc::clone(shared),
                 replay: Arc::clone(replay),
-                stager: replay.stager(),
+                stager: replay.stager(config.compress),
                 spin: Spin::default(),
                 links,
             };
@@ -153,7 +177,8 @@ impl IoThread {
         }
         if let Err(notice) = self.receive(index) {
             self.links[index].link.take().into_iter().for_each(Link::abandon);
-            self.shared.signal(Signal::ShardEnded(index * self.io_threads + self.index, notice));
+            self.shared
+                .signal(Signal::ShardEnded(index * self.config.threads + self.index, notice));
         }
         let LinkState { link, busy, .. } = &mut self.links[index];
         *busy = link.as_mut().is_some_and(Link::wants_turn);
@@ -162,28 +187,39 @@ impl IoThread {
 
     /// Sends until nothing is queued for this thread. Returns false when it is to stop.
     fn send_scheduled(&mut self) -> io::Result<bool> {
+        // Counted when the lock is next held.
+        let mut sent: Option<(Slice, Payload)> = None;
         loop {
             let mut guard = self.shared.lock();
             let state = &mut *guard;
+            if let Some((slice, payload)) = sent.take() {
+                state.traffic.sent += (ENVELOPE_LEN + payload.len) as u64;
+                state.traffic.plain_sent += (ENVELOPE_LEN + slice.plain_len()) as u64;
+            }
             let Some(waker) = state.io_threads.get_mut(self.index) else { return Ok(false) };
             let dispatch = state.pipeline.dispatch(self.index);
             waker.asleep = dispatch.is_none();
             let Some(Dispatch { shard, slice, place, input_offset }) = dispatch else {
                 return Ok(true);
             };
-            let input = input_offset
-                .map(|offset| state.regions(slice.operation).0.slice(offset, slice.memory_len()));
-            state.traffic.sent += (ENVELOPE_LEN + slice.plain_len()) as u64;
+            let regions = input_offset.map(|offset| {
+                let (input, output) = state.regions(slice.operation);
+                (input.slice(offset, slice.memory_len()), output)
+            });
+            state.gauge.sent(self.shared.now());
+            let rate = self.config.port_rate.map(|rate| rate as f64).or(state.gauge.rate());
+            self.stager.rate = rate.map(|rate| rate / self.config.threads as f64);
             drop(guard);
             if slice.is_urgent() {
                 self.spin.start();
             }
             // The input is stored even if the link is gone, since the replay will count on it.
-            let link = &mut self.links[shard / self.io_threads].link;
-            let payload =
-                self.replay.source(&slice, place, input, link.as_ref(), &mut self.stager)?;
+            let link = &mut self.links[shard / self.config.threads].link;
+            let (payload, source) =
+                self.replay.source(&slice, place, regions, link.as_ref(), &mut self.stager)?;
+            sent = Some((slice, payload));
             if let Some(link) = link {
-                link.send(Frame::Contribution(slice, slice.plain()).encode(), payload);
+                link.send(Frame::Contribution(slice, payload).encode(), source);
                 link.flush();
             }
         }
@@ -210,20 +246,24 @@ impl IoThread {
             Some(Frame::Result(slice, payload)) => {
                 let mut state = self.shared.lock();
                 let destination =
-                    state.pipeline.expect(index * self.io_threads + self.index, &slice);
+                    state.pipeline.expect(index * self.config.threads + self.index, &slice);
                 let output = match destination.ok_or_else(unowed)? {
                     Destination::Output(offset) => {
                         Some(state.regions(slice.operation).1.slice(offset, slice.memory_len()))
                     }
                     Destination::Discard => None,
                 };
-                match output.filter(|&output| !slice.narrowed && link.reaches(output)) {
+                let is_verbatim = Stager::is_verbatim(&slice, payload);
+                match output.filter(|&output| is_verbatim && link.reaches(output)) {
                     Some(output) => {
-                        (Incoming::Result { slice, output: None }, Sink::Region(output))
+                        (Incoming::Result { slice, payload, output: None }, Sink::Region(output))
                     }
                     None => {
                         let scratch = scratch.pop().ok_or_else(unowed)?;
-                        (Incoming::Result { slice, output }, Sink::Buffer(scratch, payload.len))
+                        (
+                            Incoming::Result { slice, payload, output },
+                            Sink::Buffer(scratch, payload.len),
+                        )
                     }
                 }
             }
@@ -237,21 +277,17 @@ impl IoThread {
 
     fn store_result(&mut self, index: usize, sink: Sink) -> Result<(), Notice> {
         let state = &mut self.links[index];
-        let (slice, output) = match (state.incoming.pop_front(), &sink) {
-            (Some(Incoming::Result { slice, output }), _) => (slice, output),
+        let is_from_server = state.is_to_server;
+        let (slice, payload, output) = match (state.incoming.pop_front(), &sink) {
+            (Some(Incoming::Result { slice, payload, output }), _) => (slice, payload, output),
             (Some(Incoming::Notice), Sink::Bytes(notice)) => {
                 return Err(decode(notice)?);
             }
             _ => return Err(Disconnect::unexpected().into()),
         };
-        if let Sink::Buffer(scratch, len) = sink {
-            let delivered = match output {
-                Some(output) if slice.narrowed => output
-                    .write(|output| widen_from_bf16(&scratch[..len], output))
-                    .and_then(|widened| widened.map_err(io::Error::other)),
-                Some(output) => self.stager.copier.deliver(&scratch, output),
-                None => Ok(()),
-            };
+        if let Sink::Buffer(scratch, _) = sink {
+            let delivered = output
+                .map_or(Ok(()), |output| self.stager.deliver(&slice, payload, &scratch, output));
             state.scratch.push(scratch);
             if let Err(cause) = delivered {
                 // No other shard could do better.
@@ -267,8 +303,13 @@ impl IoThread {
         if let Some(waker) = state.io_threads.get_mut(self.index) {
             waker.asleep = false;
         }
-        state.traffic.received += (ENVELOPE_LEN + slice.plain_len()) as u64;
-        state.pipeline.received(slice.index);
+        state.gauge.received(payload.len, self.shared.now());
+        let is_new = state.pipeline.received(slice.index, payload.len);
+        let (traffic, input) = (&mut state.traffic, slice.memory_len() as u64 * u64::from(is_new));
+        traffic.received += (ENVELOPE_LEN + payload.len) as u64;
+        traffic.plain_received += (ENVELOPE_LEN + slice.plain_len()) as u64;
+        traffic.input += input;
+        traffic.through_servers += input * u64::from(is_from_server);
         self.shared.announce(&mut state);
         Ok(())
     }

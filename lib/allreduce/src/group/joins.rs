@@ -24,6 +24,7 @@ pub struct Joins {
     rank: u32,
     ranks: u32,
     host_name: Text,
+    job: Text,
     dialer: Dialer,
     ports: Ports,
     pub domain: Option<Domain>,
@@ -61,6 +62,7 @@ impl Joins {
             rank: joining.hello.rank,
             ranks: joining.hello.ranks,
             host_name: joining.hello.host_name.clone(),
+            job: joining.settings.job.clone().unwrap_or_default().into(),
             dialer: joining.dialer.clone(),
             ports: joining.ports.clone(),
             domain: joining.domain.clone(),
@@ -103,6 +105,7 @@ impl Joins {
                 epoch: plan.epoch,
                 rank: self.rank,
                 host_name: self.host_name.clone(),
+                job: self.job.clone(),
                 shape: Shape { ranks: self.ranks, shards, slots, slice_bytes, worker: peer.worker },
                 ports: self.ports.clone(),
             });

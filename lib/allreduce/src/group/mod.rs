@@ -14,23 +14,23 @@ mod rendezvous;
 mod replay;
 mod role;
 mod shared;
+mod stager;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub use dialer::Dialer;
 pub use rendezvous::Rendezvous;
-pub use replay::{ReplayBuffer, Stager};
+pub use replay::ReplayBuffer;
 pub use shared::{Links, Traffic};
 use shared::{Shared, Signal};
-use sumcast_fabric::connection::LinkHandle;
+pub use stager::Stager;
+use sumcast_fabric::Region;
 use sumcast_fabric::verbs::Domain;
-use sumcast_fabric::{PathEstimate, Region};
 use sumcast_kernels::{DataType, ReduceOp};
 
 use crate::machine::Work;
-use crate::wire::Peer;
-use crate::{Error, HANDLE_LEN, Settings};
+use crate::{Error, HANDLE_LEN, Settings, Wire};
 use sumcast_fabric::sync::{Spin, Thread};
 
 /// One all-reduce. The regions are equally long, and either the same or disjoint.
@@ -54,6 +54,7 @@ pub struct Ticket(u64);
 pub struct Group {
     shared: Arc<Shared>,
     domain: Option<Domain>,
+    wire: Wire,
     _control: Thread,
 }
 
@@ -67,9 +68,9 @@ impl Group {
         settings: Result<Settings, String>,
     ) -> Result<Self, Error> {
         let joining = rendezvous.meet(handles, rank, settings)?;
-        let domain = joining.domain.clone();
+        let (domain, wire) = (joining.domain.clone(), joining.settings.wire);
         let (shared, control) = control::start(joining)?;
-        let group = Self { shared, domain, _control: control };
+        let group = Self { shared, domain, wire, _control: control };
         group.shared.wait_until(|state| state.description.is_some())?;
         Ok(group)
     }
@@ -81,17 +82,6 @@ impl Group {
 
     pub fn links(&self) -> Links {
         self.shared.lock().links
-    }
-
-    /// What the paths to the plan's hosts have carried over TCP, each with all its links.
-    pub fn paths(&self) -> Vec<(Peer, PathEstimate)> {
-        let estimate = |(peer, links): &(Peer, Vec<LinkHandle>)| {
-            let estimates = Vec::from_iter(links.iter().map(LinkHandle::estimate));
-            let rate = estimates.iter().map(|link| link.rate).sum();
-            let round_trip = estimates.iter().filter_map(|link| link.round_trip).min();
-            (peer.clone(), PathEstimate { rate, round_trip })
-        };
-        self.shared.lock().hosts.iter().map(estimate).collect()
     }
 
     /// Where to register the memory of operations, if the rank has an RDMA port. Host memory that
@@ -114,7 +104,8 @@ impl Group {
             return Err(Error::usage("the input and output of an all-reduce overlap in part"));
         }
         self.shared.check()?;
-        let work = Work { count: (input.len() / data_type.size()) as u64, data_type, op };
+        let narrowed = self.wire.mantissa().filter(|wire| wire.rounds(data_type, op, input.len()));
+        let work = Work { count: (input.len() / data_type.size()) as u64, data_type, op, narrowed };
         Ok(self.shared.post(work, input, output).map(Ticket))
     }
 

@@ -11,11 +11,12 @@ use sumcast_fabric::{Access, Handle, random, socket};
 
 use super::acceptor::Acceptor;
 use super::dialer::Dialer;
-use crate::plan::{MAX_STREAMS, RDMA_GAIN, THREAD_RATE};
+use crate::plan::{ASSUMED_RATE, MAX_STREAMS, Tuning};
 use crate::wire::control::Hello;
 use crate::wire::session::Ports;
 use crate::{
-    Error, HANDLE_LEN, Host, HostConfig, MAX_RANKS, Rdma, Settings, Transport, Wire, WorkerShards,
+    Compression, Error, HANDLE_LEN, Host, HostConfig, MAX_RANKS, Rdma, Settings, Transport, Wire,
+    WorkerShards,
 };
 
 /// The longest report is a survey of every host with a cause for each.
@@ -104,7 +105,11 @@ impl Rendezvous {
             .link_rate
             .or(rail.as_ref().map_or(self.link_rate, |rail| rail.port.hardware.rate));
         settings.tuning.over_rdma = rail.is_some();
-        let threads = settings.threads.unwrap_or_else(|| threads_for(link_rate, rail.is_some()));
+        settings.tuning.compresses = match settings.compress {
+            Compression::Auto => rail.is_none(),
+            mode => mode == Compression::On,
+        };
+        let threads = settings.threads.unwrap_or_else(|| threads_for(link_rate, settings.tuning));
         let own_ports = rail.iter().map(|rail| rail.port.clone()).collect();
         let absence = vec!["its rank has none".to_owned()];
         let ports = Ports { position: rail.map(|rail| rail.position), required };
@@ -150,6 +155,7 @@ impl Rendezvous {
 /// Why the settings rule out a group on this rail, or with none.
 fn objection_to(settings: &Settings, rail: &Result<Rail, String>) -> Option<String> {
     let gains_nothing = settings.servers.is_empty()
+        && settings.compress != Compression::On
         && (settings.worker_shards, settings.wire) == (WorkerShards::Auto, Wire::Exact);
     match rail {
         Err(cause) if settings.transport == Transport::Verbs => {
@@ -180,10 +186,9 @@ fn decode_all(handles: &[[u8; HANDLE_LEN]], rank: usize) -> Result<Vec<Handle>, 
 }
 
 /// As many as the link needs, but at most half the cores, which also feed the GPUs.
-fn threads_for(link_rate: Option<u64>, over_rdma: bool) -> usize {
+fn threads_for(link_rate: Option<u64>, tuning: Tuning) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let each = THREAD_RATE * if over_rdma { RDMA_GAIN } else { 1.0 };
-    let needed = (link_rate.unwrap_or(0) as f64 / each).ceil() as usize;
+    let needed = tuning.threads(link_rate.unwrap_or(ASSUMED_RATE) as f64) as usize;
     needed.min(cores / 2).clamp(1, MAX_STREAMS as usize)
 }
 

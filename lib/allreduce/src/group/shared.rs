@@ -2,17 +2,17 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use mio::Waker;
-use sumcast_fabric::connection::LinkHandle;
 use sumcast_fabric::link::Upgraded;
 use sumcast_fabric::{Disconnect, Region};
 
-use crate::machine::{Pipeline, Work};
+use crate::machine::{Gauge, Pipeline, Work};
 use crate::plan::Geometry;
 use crate::wire::control::HostId;
-use crate::wire::{Loss, Notice, Peer};
-use crate::{Error, MAX_IN_FLIGHT, Wire};
+use crate::wire::{Loss, Notice};
+use crate::{Error, MAX_IN_FLIGHT};
 use sumcast_fabric::sync::{lock, wake};
 
 /// A message to the control thread.
@@ -34,11 +34,20 @@ pub enum Signal {
     Crashed(Error),
 }
 
-/// Bytes that have crossed the rank's links to shards, headers and replays included.
+/// A rank's counts. All but the last are bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
+    /// Of the caller's inputs, and the part of that whose results came from servers.
+    pub input: u64,
+    pub through_servers: u64,
+    /// On the links to shards, the rank's own included, with headers and replays.
     pub sent: u64,
     pub received: u64,
+    /// What those would be without compression.
+    pub plain_sent: u64,
+    pub plain_received: u64,
+    /// Plans that replaced one because a host was lost.
+    pub failovers: u64,
 }
 
 /// How a rank reaches its shards under the current plan.
@@ -60,11 +69,13 @@ pub struct Shared {
     state: Mutex<State>,
     changed: Condvar,
     control: Waker,
+    started: Instant,
 }
 
 #[derive(Debug)]
 pub struct State {
     pub pipeline: Pipeline,
+    pub gauge: Gauge,
     /// Input and output of each operation in flight, at its number modulo the limit.
     regions: [(Region, Region); MAX_IN_FLIGHT],
     /// Empty while the I/O threads are to stop.
@@ -75,8 +86,6 @@ pub struct State {
     /// Set once the group is connected.
     pub description: Option<String>,
     pub links: Links,
-    /// Those of the plan, each with its links.
-    pub hosts: Vec<(Peer, Vec<LinkHandle>)>,
     pub traffic: Traffic,
     waiters: usize,
 }
@@ -89,16 +98,16 @@ pub struct IoWaker {
 }
 
 impl Shared {
-    pub fn new(wire: Wire, control: Waker) -> Self {
+    pub fn new(control: Waker) -> Self {
         let state = State {
-            pipeline: Pipeline::new(wire),
+            pipeline: Pipeline::default(),
+            gauge: Gauge::default(),
             regions: [(Region::EMPTY, Region::EMPTY); MAX_IN_FLIGHT],
             io_threads: Vec::new(),
             signals: Vec::new(),
             watched: false,
             description: None,
             links: Links::default(),
-            hosts: Vec::new(),
             traffic: Traffic::default(),
             waiters: 0,
         };
@@ -108,7 +117,13 @@ impl Shared {
             state: Mutex::new(state),
             changed: Condvar::new(),
             control,
+            started: Instant::now(),
         }
+    }
+
+    /// The gauge's clock.
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {

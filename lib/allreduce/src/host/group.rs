@@ -9,7 +9,7 @@ use sumcast_fabric::message::Text;
 use super::meter::{Meter, Reading};
 use super::rdma::{PortChoice, RegisteredMemory, Upgrades};
 use super::threads::ShardId;
-use crate::machine::Allocation;
+use crate::machine::{Allocation, Reduced};
 use crate::status::{GroupStatus, RankStatus, group_id};
 use crate::wire::session::GroupKey;
 
@@ -22,8 +22,9 @@ pub struct Group {
     /// By rank.
     pub sessions: Vec<RankSession>,
     pub shards: Shards,
-    /// Bytes each way under earlier plans.
-    pub earlier_bytes: u64,
+    /// Under earlier plans.
+    pub earlier: Reduced,
+    pub job: Text,
 }
 
 /// Those of the current plan.
@@ -50,7 +51,7 @@ pub struct RankSession {
 impl Group {
     pub fn new(admitted: Duration, shards: Shards) -> Self {
         let sessions = vec![RankSession::default(); shards.allocation.spec.ranks];
-        Self { admitted, sessions, shards, earlier_bytes: 0 }
+        Self { admitted, sessions, shards, earlier: Reduced::default(), job: Text::default() }
     }
 
     pub fn is_on_server(&self) -> bool {
@@ -79,14 +80,19 @@ impl Group {
             lag,
             held_up: arrivals.held_up,
         });
+        let mut reduced = self.earlier;
+        reduced += reading.reduced;
         GroupStatus {
             id: group_id(key),
+            job: self.job.to_string(),
             epoch: *epoch,
             shards: shape.shards,
             memory: *memory,
             age,
-            bytes_received: self.earlier_bytes + reading.bytes,
-            bytes_sent: self.earlier_bytes + reading.bytes,
+            bytes_received: reduced.plain,
+            bytes_sent: reduced.plain,
+            wire_bytes_received: reduced.wire_received,
+            wire_bytes_sent: reduced.wire_sent,
             receive_rate: meter.rate(reading),
             send_rate: meter.rate(reading),
             waiting_for,

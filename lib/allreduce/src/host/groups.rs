@@ -74,6 +74,9 @@ impl Groups {
             let slots = self.admission.join(join, session);
             let slots = self.apply_changes(Some(&ports), &Disconnect::Closed).and(slots)?;
             if let Some(group) = self.groups.get_mut(&join.group) {
+                if join.rank == 0 {
+                    group.job = join.job.clone();
+                }
                 let (host_name, ports) = (join.host_name.clone(), Some(ports));
                 group.sessions[join.rank as usize] =
                     RankSession { host_name, address: Some(address), ports };
@@ -221,7 +224,7 @@ impl Groups {
                 }
                 Change::Remove => {
                     if let Some(group) = self.close(&key).filter(Group::is_on_server) {
-                        let bytes = format_size(group.earlier_bytes);
+                        let bytes = format_size(group.earlier.plain);
                         tracing::info!("group {} has left, after {bytes} each way", group_id(&key));
                     }
                 }
@@ -278,13 +281,15 @@ impl Groups {
             self.closers.extend(Thread::spawn("sumcast-closer", close));
         }
         add_traffic(&mut self.totals, &reading);
-        group.earlier_bytes += reading.bytes;
+        group.earlier += reading.reduced;
         Some(group)
     }
 }
 
-fn add_traffic(totals: &mut Totals, reading: &Reading) {
-    totals.bytes_received += reading.bytes;
-    totals.bytes_sent += reading.bytes;
-    totals.slices += reading.slices;
+fn add_traffic(totals: &mut Totals, Reading { reduced, .. }: &Reading) {
+    totals.bytes_received += reduced.plain;
+    totals.bytes_sent += reduced.plain;
+    totals.wire_bytes_received += reduced.wire_received;
+    totals.wire_bytes_sent += reduced.wire_sent;
+    totals.slices += reduced.slices;
 }

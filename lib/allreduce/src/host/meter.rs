@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::shard_driver::ShardDriver;
-use crate::machine::Timeline;
+use crate::machine::{Reduced, Timeline};
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How many intervals with traffic are remembered.
@@ -37,9 +37,7 @@ pub struct DelayAccount {
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     pub at: Duration,
-    pub slices: u64,
-    /// Payload in each direction, over all ranks.
-    pub bytes: u64,
+    pub reduced: Reduced,
     pub arrivals: Vec<Arrivals>,
     /// By rank.
     pub over_rdma: Vec<bool>,
@@ -70,9 +68,8 @@ impl DelayAccount {
 
 impl Reading {
     pub fn add(&mut self, driver @ ShardDriver { shard, delays, .. }: &ShardDriver) {
-        let (ranks, (slices, bytes)) = (shard.spec().ranks, shard.reduced());
-        self.slices += slices;
-        self.bytes += bytes * ranks as u64;
+        let ranks = shard.spec().ranks;
+        self.reduced += shard.reduced();
         self.arrivals.resize(ranks, Arrivals::default());
         self.over_rdma.resize(ranks, false);
         self.over_rdma.iter_mut().zip(driver.over_rdma()).for_each(|(any, this)| *any |= this);
@@ -91,7 +88,7 @@ impl Reading {
 
     /// Each rank's mean lag, and the time that it held the shards up, since `earlier`.
     fn since(&self, earlier: &Self) -> impl Iterator<Item = Arrivals> {
-        let slices = (self.slices - earlier.slices).max(1) as f64;
+        let slices = (self.reduced.slices - earlier.reduced.slices).max(1) as f64;
         self.arrivals.iter().zip(&earlier.arrivals).map(move |(now, then)| Arrivals {
             lag: now.lag.saturating_sub(then.lag).div_f64(slices),
             held_up: now.held_up.saturating_sub(then.held_up),
@@ -115,12 +112,12 @@ impl Reading {
 
 impl Meter {
     pub fn new(first: Reading) -> Self {
-        Self { recent: [(first.at, first.bytes); 2], history: VecDeque::from([first]) }
+        Self { recent: [(first.at, first.reduced.plain); 2], history: VecDeque::from([first]) }
     }
 
     pub fn record(&mut self, reading: Reading) {
-        self.recent = [self.recent[1], (reading.at, reading.bytes)];
-        if self.history.back().is_none_or(|last| last.slices != reading.slices) {
+        self.recent = [self.recent[1], (reading.at, reading.reduced.plain)];
+        if self.history.back().is_none_or(|last| last.reduced != reading.reduced) {
             if self.history.len() > HISTORY {
                 self.history.pop_front();
             }
@@ -128,10 +125,10 @@ impl Meter {
         }
     }
 
-    /// Bits per second in each direction.
+    /// Bits per second in each direction, before compression.
     pub fn rate(&self, now: &Reading) -> f64 {
         let (at, bytes) = self.recent[0];
-        8.0 * (now.bytes - bytes) as f64 / now.at.saturating_sub(at).as_secs_f64().max(1e-3)
+        8.0 * (now.reduced.plain - bytes) as f64 / now.at.saturating_sub(at).as_secs_f64().max(1e-3)
     }
 
     pub fn lags(&self, now: &Reading) -> Vec<Duration> {
@@ -160,7 +157,7 @@ mod tests {
         let mut meter = Meter::new(reading.clone());
         for &(rank, late) in seconds {
             reading.at += SAMPLE_INTERVAL;
-            reading.slices += 10;
+            reading.reduced.slices += 10;
             reading.arrivals[rank].lag += Duration::from_millis(10 * late);
             reading.arrivals[rank].held_up += Duration::from_millis(10 * late);
             meter.record(reading.clone());
@@ -178,7 +175,7 @@ mod tests {
                 elements: 0,
                 data_type: DataType::U8,
                 op: ReduceOp::Sum,
-                narrowed: false,
+                narrowed: None,
             },
             first_arrival: Duration::ZERO,
             last_but_one_arrival: Duration::from_secs(from),

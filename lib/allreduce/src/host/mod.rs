@@ -26,6 +26,7 @@ use control_server::ControlServer;
 use groups::Groups;
 pub use query::query_status;
 pub use rdma::Rdma;
+pub use reducer::Reducer;
 use sumcast_fabric::connection::{EventLoop, Listener};
 use sumcast_fabric::{Credentials, socket};
 

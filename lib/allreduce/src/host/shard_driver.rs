@@ -111,7 +111,7 @@ impl ShardDriver {
 
     /// Ends a round of the thread. Results wait only while more slices keep coming.
     pub fn end_round(&mut self, trace: &mut Trace) {
-        if self.backlog.is_stale(self.shard.reduced().0, trace.now()) {
+        if self.backlog.is_stale(self.shard.reduced().slices, trace.now()) {
             self.take_from_backlog(u64::MAX, trace);
         }
         if self.batch.end_round() {
@@ -139,7 +139,7 @@ impl ShardDriver {
     fn catch_up(&mut self, trace: &mut Trace) -> bool {
         let ShardSpec { ranks, slice_bytes, .. } = self.shard.spec();
         for _ in 0..(CATCH_UP_BYTES / (ranks * slice_bytes)).clamp(1, TURN) {
-            let (reduced, _) = self.shard.reduced();
+            let reduced = self.shard.reduced().slices;
             if std::mem::replace(&mut self.caught_up_at, reduced) == reduced {
                 return false;
             }
@@ -189,7 +189,7 @@ impl ShardDriver {
                         self.spin.0 = rank;
                         self.spin.1.start();
                     }
-                    let input = self.shard.announce(rank, slice);
+                    let input = self.shard.announce(rank, slice, payload);
                     let is_refused = input.is_none();
                     match input {
                         Some(input) => link.place(Sink::Buffer(input, payload.len)),
@@ -198,8 +198,8 @@ impl ShardDriver {
                     is_refused
                 }
                 Some(Arrival::Payload(Sink::Buffer(input, _))) => {
-                    let reduce = &mut |slice: &_, inputs: &_, result: &mut _| {
-                        self.reducer.reduce(slice, inputs, result)
+                    let reduce = &mut |slice: &_, payloads: &_, inputs: &mut _, result: &mut _| {
+                        self.reducer.reduce(slice, payloads, inputs, result)
                     };
                     self.shard.deliver(rank, input, trace.now(), reduce)
                 }
@@ -217,7 +217,7 @@ impl ShardDriver {
     fn send_to_all(&mut self, trace: &mut Trace) {
         self.batch.release();
         let ranks = self.links.len();
-        let first = (self.shard.reduced().0 + u64::from(self.index)) as usize % ranks;
+        let first = (self.shard.reduced().slices + u64::from(self.index)) as usize % ranks;
         (first..ranks).chain(0..first).for_each(|rank| self.send_to(rank, trace));
         self.send_to_worker(trace);
     }

@@ -175,6 +175,6 @@ fn check_limits(&Join { rank, shape, .. }: &Join) -> Result<(), Refusal> {
     }
     let is_sound = rank.max(worker.unwrap_or(0)) < ranks
         && (1..=MAX_STREAMS).contains(&shards)
-        && Geometry { slice_bytes, window: slots }.is_valid();
+        && Geometry::fixed(slice_bytes, slots).is_valid();
     is_sound.then_some(()).ok_or(Refusal::PastLimits(rank))
 }

@@ -21,6 +21,7 @@ const MAX_RETRIES: u32 = 3;
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub failover: bool,
+    pub strict: bool,
     pub tuning: Tuning,
     /// Calls of [`Coordinator::tick`] in a peer timeout.
     pub timeout_ticks: u32,
@@ -316,6 +317,9 @@ impl Coordinator {
         }
         if self.connected && !self.policy.failover {
             return self.fail(GroupFailure::FailoverOff(losses));
+        }
+        if self.policy.strict && !losses.is_empty() {
+            return self.fail(GroupFailure::Strict(losses));
         }
         self.outdated = false;
         self.enter(Phase::Joining { ready: 0 });

@@ -9,7 +9,12 @@ const STALLED: Disconnect = Disconnect::Silent(Duration::from_secs(30));
 
 /// One rank and its servers, with no worker shard, up to the first plan's go.
 fn running(servers: u16) -> Coordinator {
-    let policy = Policy { failover: true, tuning: Tuning::default(), timeout_ticks: TIMEOUT_TICKS };
+    let policy = Policy {
+        failover: true,
+        strict: false,
+        tuning: Tuning::default(),
+        timeout_ticks: TIMEOUT_TICKS,
+    };
     let mut coordinator = Coordinator::new(1, policy);
     let addresses: Vec<_> = (0..servers).map(|port| ([127, 0, 0, 1], port).into()).collect();
     coordinator.set_servers(&addresses);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::ShardSpec;
 use crate::MAX_SERVERS;
-use crate::plan::{ASSUMED_RATE, Cluster, Geometry, MIN_SLOTS, Shares, Tuning};
+use crate::plan::{ASSUMED_RATE, Cluster, Geometry, MIN_SLOTS, Shares, Shrinkage, Tuning};
 use crate::wire::control::{Hello, HostId, HostInfo, Placement};
 use crate::wire::{HostFault, Loss, Observed, Peer, Refusal};
 
@@ -237,7 +237,7 @@ impl HostTable {
             servers: servers.iter().map(|(_, _, info)| rate(info.link_rate)).collect(),
         };
         workers.iter().for_each(|(_, host, _)| cluster.workers[rank(host)].1 = true);
-        let shares = cluster.shares();
+        let shares = cluster.shares(Shrinkage::NONE);
         let servers =
             servers.iter().zip(&shares.servers).map(|(&(id, _, info), &share)| (id, info, share));
         let workers =

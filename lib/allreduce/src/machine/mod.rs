@@ -5,6 +5,7 @@
 
 mod admission;
 mod coordinator;
+mod gauge;
 mod host_table;
 mod member;
 mod pipeline;
@@ -12,6 +13,7 @@ mod shard;
 
 pub use admission::{Admission, Allocation, Change};
 pub use coordinator::{Coordinator, Policy};
+pub use gauge::Gauge;
 pub use member::{Action, Member};
 pub use pipeline::{Destination, Dispatch, Pipeline, Route, Work};
-pub use shard::{Reduce, Shard, ShardSpec, Timeline};
+pub use shard::{Reduce, Reduced, Shard, ShardSpec, Timeline};

@@ -6,11 +6,14 @@
 
 use std::collections::VecDeque;
 
-use sumcast_kernels::{DataType, ReduceOp};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp};
 
+use crate::MAX_IN_FLIGHT;
 use crate::plan::{Geometry, WeightedScheduler};
 use crate::wire::Slice;
-use crate::{MAX_IN_FLIGHT, Wire};
+
+/// The weight of the latest result in the average of how far results shrink.
+const SHRINKAGE_GAIN: f32 = 1.0 / 16.0;
 
 /// An operation, without its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +21,7 @@ pub struct Work {
     pub count: u64,
     pub data_type: DataType,
     pub op: ReduceOp,
+    pub narrowed: Option<Mantissa>,
 }
 
 /// A shard of the current plan.
@@ -51,8 +55,9 @@ pub enum Destination {
 
 #[derive(Debug)]
 pub struct Pipeline {
-    wire: Wire,
     geometry: Geometry,
+    /// The share of their size that results have lately kept.
+    shrinkage: f32,
     /// Operations that are not fully cut yet, and the elements of the first that are.
     uncut: VecDeque<Work>,
     elements_cut: u64,
@@ -93,12 +98,12 @@ enum Progress {
     Answered,
 }
 
-impl Pipeline {
+impl Default for Pipeline {
     /// Takes operations at once, and schedules them once a plan runs.
-    pub fn new(wire: Wire) -> Self {
+    fn default() -> Self {
         Self {
-            wire,
-            geometry: Geometry { slice_bytes: 8, window: 1 },
+            geometry: Geometry::fixed(8, 1),
+            shrinkage: 1.0,
             uncut: VecDeque::with_capacity(MAX_IN_FLIGHT),
             elements_cut: 0,
             posted: 0,
@@ -114,7 +119,9 @@ impl Pipeline {
             outboxes: Vec::new(),
         }
     }
+}
 
+impl Pipeline {
     /// Prepares to schedule from slice `resume` on to new shards, once sending is turned on. Shard s is
     /// served by thread s % `threads`.
     pub fn restart(
@@ -192,12 +199,15 @@ impl Pipeline {
         })
     }
 
-    /// Takes the end of a result whose header [`Pipeline::expect`] accepted.
-    pub fn received(&mut self, index: u64) {
+    /// Takes the end of a result whose header [`Pipeline::expect`] accepted, and its length on the wire.
+    /// Returns whether the rank lacked that result.
+    pub fn received(&mut self, index: u64, wire_len: usize) -> bool {
         let place = self.place(index);
         let entry = &mut self.slices[place];
+        let kept = (wire_len + 1) as f32 / (entry.slice.plain_len() + 1) as f32;
+        self.shrinkage += SHRINKAGE_GAIN * (kept - self.shrinkage);
         entry.progress = Progress::Answered;
-        entry.has_result = true;
+        let is_new = !std::mem::replace(&mut entry.has_result, true);
         self.credits[entry.shard] += 1;
         while self.answered < self.scheduled
             && self.entry(self.answered).progress == Progress::Answered
@@ -211,6 +221,7 @@ impl Pipeline {
             self.completed_prefix += 1;
         }
         self.schedule();
+        is_new
     }
 
     /// The numbers of the operations posted and not complete.
@@ -230,8 +241,11 @@ impl Pipeline {
 
     /// Schedules strictly in order, so the oldest unfinished slice always has credit on every rank.
     fn schedule(&mut self) {
+        // The bytes in flight stay the same, however far the slices shrink.
+        let Geometry { window, plain_window, .. } = self.geometry;
+        let window = ((plain_window as f32 / self.shrinkage).round() as u32).min(window).max(1);
         while self.sending
-            && self.scheduled < self.answered + u64::from(self.geometry.window)
+            && self.scheduled < self.answered + u64::from(window)
             && let Some(shard) = self.scheduler.peek()
             && self.credits[shard] > 0
             && (self.scheduled < self.cut || self.cut_slice())
@@ -250,8 +264,9 @@ impl Pipeline {
 
     /// An empty operation still makes one slice, so that it is checked against the other ranks'.
     fn cut_slice(&mut self) -> bool {
-        let Some(&Work { count, data_type, op }) = self.uncut.front() else { return false };
-        let narrowed = (self.wire, data_type, op) == (Wire::Bf16, DataType::F32, ReduceOp::Sum);
+        let Some(&Work { count, data_type, op, narrowed }) = self.uncut.front() else {
+            return false;
+        };
         let operation = self.posted - self.uncut.len() as u64;
         let mut slice =
             Slice { index: self.cut, operation, count, elements: 0, data_type, op, narrowed };
@@ -295,12 +310,13 @@ impl Pipeline {
 mod tests {
     use super::*;
 
-    const WORK: Work = Work { count: 6, data_type: DataType::F32, op: ReduceOp::Sum };
+    const WORK: Work =
+        Work { count: 6, data_type: DataType::F32, op: ReduceOp::Sum, narrowed: None };
 
     fn running(slots: u32) -> Pipeline {
-        let mut pipeline = Pipeline::new(Wire::Exact);
+        let mut pipeline = Pipeline::default();
         let routes = [Route { weight: 1, slots }; 2];
-        pipeline.restart(Geometry { slice_bytes: 8, window: 4 }, 0, &routes, 1).unwrap();
+        pipeline.restart(Geometry::fixed(8, 4), 0, &routes, 1).unwrap();
         pipeline.set_sending(true);
         pipeline
     }
@@ -316,6 +332,25 @@ mod tests {
         assert_eq!(pipeline.expect(1 - shard, &Slice { index: 1, ..slice }), None);
         assert_eq!(pipeline.expect(shard, &slice), Some(Destination::Output(0)));
         assert_eq!(pipeline.expect(shard, &slice), None);
+    }
+
+    #[test]
+    fn more_slices_are_in_flight_only_while_they_shrink() {
+        let mut pipeline = Pipeline::default();
+        let geometry = Geometry { slice_bytes: 800, window: 12, plain_window: 4 };
+        pipeline.restart(geometry, 0, &[Route { weight: 1, slots: 99 }], 1).unwrap();
+        pipeline.set_sending(true);
+        pipeline.post(Work { count: 1 << 30, ..WORK });
+        let mut sent = VecDeque::new();
+        for (wire_len, in_flight) in [(800, 4), (400, 8), (80, 12), (800, 4)] {
+            for _ in 0..200 {
+                sent.extend(std::iter::from_fn(|| pipeline.dispatch(0)));
+                let slice = sent.pop_front().unwrap().slice;
+                pipeline.expect(0, &slice).unwrap();
+                pipeline.received(slice.index, wire_len);
+            }
+            assert_eq!(sent.len() + 1, in_flight);
+        }
     }
 
     #[test]

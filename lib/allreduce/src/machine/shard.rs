@@ -10,10 +10,31 @@ use std::time::Duration;
 use sumcast_fabric::message::{Text, encode};
 use sumcast_fabric::{Buffer, Disconnect, Source};
 
-use crate::wire::{Frame, GroupFailure, HostFault, Notice, Slice};
+use crate::wire::{Frame, GroupFailure, HostFault, Notice, Payload, Slice};
 
-/// Reduces a slice's inputs, which are in rank order, and leaves the payload of its result.
-pub type Reduce<'a> = &'a mut dyn FnMut(&Slice, &[Buffer], &mut Buffer) -> io::Result<()>;
+/// Reduces a slice's inputs, which are in rank order and which it may overwrite, and leaves the
+/// payload of its result.
+pub type Reduce<'a> =
+    &'a mut dyn FnMut(&Slice, &[Payload], &mut [Buffer], &mut Buffer) -> io::Result<Payload>;
+
+/// What has been reduced. The bytes are over all ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reduced {
+    pub slices: u64,
+    /// In each direction, before compression.
+    pub plain: u64,
+    pub wire_received: u64,
+    pub wire_sent: u64,
+}
+
+impl std::ops::AddAssign for Reduced {
+    fn add_assign(&mut self, other: Self) {
+        self.slices += other.slices;
+        self.plain += other.plain;
+        self.wire_received += other.wire_received;
+        self.wire_sent += other.wire_sent;
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShardSpec {
@@ -49,8 +70,7 @@ pub struct Shard {
     ranks: Vec<RankProgress>,
     /// The inputs of one reduction, in rank order.
     operands: Vec<Buffer>,
-    reduced: u64,
-    reduced_bytes: u64,
+    reduced: Reduced,
     notice: Option<Notice>,
 }
 
@@ -59,6 +79,7 @@ struct Gathering {
     /// The slice, and the first rank to describe it.
     expected: Option<(Slice, usize)>,
     inputs: Vec<Option<Buffer>>,
+    payloads: Vec<Payload>,
     arrived: usize,
     first_arrival: Duration,
     latest_arrival: Duration,
@@ -67,6 +88,7 @@ struct Gathering {
 #[derive(Debug)]
 struct Departing {
     timeline: Timeline,
+    payload: Payload,
     unsent: usize,
 }
 
@@ -101,6 +123,7 @@ impl Shard {
         let gathering = |_| Gathering {
             expected: None,
             inputs: (0..spec.ranks).map(|_| None).collect(),
+            payloads: vec![Payload::default(); spec.ranks],
             arrived: 0,
             first_arrival: Duration::ZERO,
             latest_arrival: Duration::ZERO,
@@ -113,15 +136,14 @@ impl Shard {
             departing: (0..spec.slots).map(|_| None).collect(),
             ranks: vec![RankProgress::default(); spec.ranks],
             operands: Vec::with_capacity(spec.ranks),
-            reduced: 0,
-            reduced_bytes: 0,
+            reduced: Reduced::default(),
             notice: None,
         }
     }
 
     /// Takes a contribution's header, and gives the buffer for [`Shard::deliver`]. Gives none if
     /// the shard has stopped, perhaps over this very header. Buffers come back in this order.
-    pub fn announce(&mut self, rank: usize, slice: Slice) -> Option<Buffer> {
+    pub fn announce(&mut self, rank: usize, slice: Slice, payload: Payload) -> Option<Buffer> {
         let slot = self.slot(self.ranks[rank].announced);
         let progress = &mut self.ranks[rank];
         let in_credit = progress.announced < progress.sent + self.spec.slots as u64;
@@ -136,6 +158,7 @@ impl Shard {
                 .map(|(rank, slice)| (rank as u32, Text::of(slice)));
             self.stop(Notice::Fatal(GroupFailure::Disagreement(first, this)));
         }
+        self.gathering[slot].payloads[rank] = payload;
         if self.is_stopped() { None } else { self.spare_inputs.pop() }
     }
 
@@ -167,16 +190,15 @@ impl Shard {
     pub fn next_frame(&mut self, rank: usize) -> Option<(Frame, Source)> {
         let slot = self.slot(self.ranks[rank].queued);
         let progress = self.ranks.get_mut(rank).filter(|progress| !progress.lost)?;
-        if progress.queued < self.reduced {
-            let Departing { timeline, unsent } = self.departing[slot].as_ref()?;
+        if progress.queued < self.reduced.slices {
+            let &Departing { timeline, payload, unsent } = self.departing[slot].as_ref()?;
             // The rank that hosts the shard may exit as soon as it has its result, so it goes last.
-            if self.spec.worker == Some(rank) && *unsent > 1 {
+            if self.spec.worker == Some(rank) && unsent > 1 {
                 return None;
             }
             progress.queued += 1;
-            let (slice, payload) = (timeline.slice, timeline.slice.plain());
             return Some((
-                Frame::Result(slice, payload),
+                Frame::Result(timeline.slice, payload),
                 Source::Buffer(Arc::clone(&self.results[slot]), payload.len),
             ));
         }
@@ -204,15 +226,15 @@ impl Shard {
     pub fn lose(&mut self, rank: usize, cause: Disconnect) {
         self.stop(Notice::Host(HostFault::LostRank { rank: rank as u32, cause }));
         let progress = &mut self.ranks[rank];
-        (progress.lost, progress.queued) = (true, self.reduced);
-        for _ in progress.sent..self.reduced {
+        (progress.lost, progress.queued) = (true, self.reduced.slices);
+        for _ in progress.sent..self.reduced.slices {
             self.sent(rank);
         }
     }
 
     /// How many whole slices of the rank wait for other ranks'.
     pub fn lead(&self, rank: usize) -> u64 {
-        self.ranks[rank].received - self.reduced
+        self.ranks[rank].received - self.reduced.slices
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -223,9 +245,8 @@ impl Shard {
         self.spec
     }
 
-    /// The slices reduced so far, and the bytes of their results.
-    pub fn reduced(&self) -> (u64, u64) {
-        (self.reduced, self.reduced_bytes)
+    pub fn reduced(&self) -> Reduced {
+        self.reduced
     }
 
     /// Each rank's time behind the first rank, summed over all its slices.
@@ -235,8 +256,8 @@ impl Shard {
 
     /// Since when the oldest slice has been gathering, and the ranks that it lacks.
     pub fn waiting(&self) -> Option<(Duration, impl Iterator<Item = usize>)> {
-        let oldest =
-            Some(&self.gathering[self.slot(self.reduced)]).filter(|slot| slot.arrived > 0)?;
+        let oldest = Some(&self.gathering[self.slot(self.reduced.slices)])
+            .filter(|slot| slot.arrived > 0)?;
         let missing = (0..self.spec.ranks).filter(|&rank| oldest.inputs[rank].is_none());
         Some((oldest.first_arrival, missing))
     }
@@ -253,7 +274,8 @@ impl Shard {
         let (slice, _) = gathering.expected.take().ok_or_else(broken)?;
         gathering.arrived = 0;
         self.operands.extend(gathering.inputs.iter_mut().filter_map(Option::take));
-        reduce(&slice, &self.operands, Arc::get_mut(&mut self.results[slot]).ok_or_else(broken)?)?;
+        let result = Arc::get_mut(&mut self.results[slot]).ok_or_else(broken)?;
+        let payload = reduce(&slice, &gathering.payloads, &mut self.operands, result)?;
         self.spare_inputs.append(&mut self.operands);
 
         let timeline = Timeline {
@@ -263,9 +285,13 @@ impl Shard {
             last_arrival: now,
             last_rank,
         };
-        self.departing[slot] = Some(Departing { timeline, unsent: self.spec.ranks });
-        self.reduced += 1;
-        self.reduced_bytes += slice.plain_len() as u64;
+        self.departing[slot] = Some(Departing { timeline, payload, unsent: self.spec.ranks });
+        self.reduced += Reduced {
+            slices: 1,
+            plain: (self.spec.ranks * slice.plain_len()) as u64,
+            wire_received: gathering.payloads.iter().map(|input| input.len as u64).sum(),
+            wire_sent: (self.spec.ranks * payload.len) as u64,
+        };
         Ok(())
     }
 

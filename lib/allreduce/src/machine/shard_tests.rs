@@ -10,16 +10,21 @@ fn shard(ranks: usize, worker: Option<usize>) -> Shard {
 
 fn slice(index: u64) -> Slice {
     let (data_type, op) = (DataType::U8, ReduceOp::Sum);
-    Slice { index, operation: index, count: 1, elements: 1, data_type, op, narrowed: false }
+    Slice { index, operation: index, count: 1, elements: 1, data_type, op, narrowed: None }
 }
 
 fn contribute(shard: &mut Shard, rank: usize, index: u64, millisecond: u64) {
-    let mut buffer = shard.announce(rank, slice(index)).unwrap();
+    let mut buffer = shard.announce(rank, slice(index), slice(index).plain()).unwrap();
     buffer[0] = 1 << rank;
-    shard.deliver(rank, buffer, Duration::from_millis(millisecond), &mut |_, inputs, result| {
-        result[0] = inputs.iter().map(|input| input[0]).sum();
-        Ok(())
-    });
+    shard.deliver(
+        rank,
+        buffer,
+        Duration::from_millis(millisecond),
+        &mut |slice, _, inputs, result| {
+            result[0] = inputs.iter().map(|input| input[0]).sum();
+            Ok(slice.plain())
+        },
+    );
 }
 
 /// Sends the rank's frames, and says what they were.
@@ -75,12 +80,16 @@ fn the_hosting_rank_gets_its_result_last() {
 #[test]
 fn a_rank_past_its_credit_stops_the_shard() {
     let mut oversized = shard(2, None);
-    assert!(oversized.announce(0, Slice { elements: u32::MAX, ..slice(0) }).is_none());
+    assert!(
+        oversized
+            .announce(0, Slice { elements: u32::MAX, ..slice(0) }, Payload::default())
+            .is_none()
+    );
     assert_eq!(drain(&mut oversized, 1), ["rank 0 sent more than its credit"]);
 
     let mut ahead = shard(2, None);
     (0..2).for_each(|index| contribute(&mut ahead, 1, index, 0));
-    assert!(ahead.announce(1, slice(2)).is_none());
+    assert!(ahead.announce(1, slice(2), slice(2).plain()).is_none());
     assert_eq!(drain(&mut ahead, 0), ["rank 1 sent more than its credit"]);
 }
 

@@ -5,7 +5,7 @@ mod shares;
 
 pub use scheduler::WeightedScheduler;
 use serde::{Deserialize, Serialize};
-pub use shares::{Cluster, Shares};
+pub use shares::{Cluster, Shares, Shrinkage};
 
 /// Shards that one host may have in a group. Each has its own stream from every rank.
 pub const MAX_STREAMS: u32 = 16;
@@ -13,9 +13,13 @@ pub const MAX_STREAMS: u32 = 16;
 pub const MIN_SLOTS: u32 = 2;
 
 /// Bits per second that one thread is trusted to move in each direction.
-pub(crate) const THREAD_RATE: f64 = 12.5e9;
+const THREAD_RATE: f64 = 12.5e9;
+/// The same if it also runs the codec, on three times as many plain bytes.
+const CODING_THREAD_RATE: f64 = 4e9;
+/// The threads that the codec is worth. On a link that needs more it backs off.
+const CODING_THREADS: u32 = 4;
 /// How many times that it moves over RDMA, which spares it the kernel's work.
-pub(crate) const RDMA_GAIN: f64 = 4.0;
+const RDMA_GAIN: f64 = 4.0;
 /// Bits per second that one TCP stream is trusted with. Some clouds cap a flow there.
 const STREAM_RATE: f64 = 5e9;
 /// What a link is taken to carry when no host of the group knows its own.
@@ -23,6 +27,9 @@ pub(crate) const ASSUMED_RATE: u64 = 10_000_000_000;
 
 const KIB: u32 = 1024;
 const MIB: u32 = 1024 * KIB;
+/// How many times as many slices a rank may have in flight if they shrink, and up to what size.
+const CODED_WINDOWS: u32 = 3;
+const CODED_WINDOW_BYTES: u32 = 16 * MIB;
 /// What NCCL keeps in flight on each channel: 8 steps of 256 KiB.
 const CHANNEL_BYTES: u64 = 2 * MIB as u64;
 
@@ -31,9 +38,25 @@ const CHANNEL_BYTES: u64 = 2 * MIB as u64;
 pub struct Tuning {
     /// Whether rank 0 has an RDMA port.
     pub over_rdma: bool,
+    /// Whether rank 0 is likely to compress.
+    pub compresses: bool,
     pub streams: Option<u32>,
     pub slice_bytes: Option<u32>,
     pub window_bytes: Option<u32>,
+}
+
+impl Tuning {
+    /// The threads that move `rate` bits per second in each direction.
+    pub fn threads(self, rate: f64) -> u32 {
+        let for_codec = parts(rate, CODING_THREAD_RATE).min(CODING_THREADS);
+        let gain = if self.over_rdma { RDMA_GAIN } else { 1.0 };
+        parts(rate, gain * THREAD_RATE).max(if self.compresses { for_codec } else { 0 })
+    }
+}
+
+/// How many parts of at most `each` make up `load`.
+fn parts(load: f64, each: f64) -> u32 {
+    (load / each - 1e-9).ceil() as u32
 }
 
 /// How operations are cut and how many slices a rank has in flight. Fixed for a group's life, so
@@ -41,7 +64,10 @@ pub struct Tuning {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub slice_bytes: u32,
+    /// The most slices in flight.
     pub window: u32,
+    /// Those in flight while they do not shrink. More would only lengthen the queues.
+    pub plain_window: u32,
 }
 
 /// How much of a plan one host carries.
@@ -66,17 +92,27 @@ pub struct Prediction {
     pub shards: u32,
     /// What each rank must have in flight to reach the rate.
     pub window_bytes: u64,
-    /// NCCL channels that keep the window full. The bf16 wire needs twice as many.
+    /// NCCL channels that keep the window full. A narrow wire needs twice as many.
     pub channels: u32,
 }
 
 /// Applies the plan's own arithmetic to `workers` ranks and `servers` servers, with link rates in
-/// bits per second.
+/// bits per second, for data that does not shrink.
 pub fn predict(workers: usize, servers: usize, link: u64, server_link: u64) -> Prediction {
-    let (workers, tuning) = (workers.max(1), Tuning::default());
+    predict_shrunk(workers, servers, link, server_link, Shrinkage::NONE)
+}
+
+pub fn predict_shrunk(
+    workers: usize,
+    servers: usize,
+    link: u64,
+    server_link: u64,
+    shrinkage: Shrinkage,
+) -> Prediction {
+    let (workers, tuning) = (workers.max(1), Tuning { compresses: true, ..Tuning::default() });
     let cluster =
         Cluster { workers: vec![(link, true); workers], servers: vec![server_link; servers] };
-    let shares = cluster.shares();
+    let shares = cluster.shares(shrinkage);
     let streams = |&share: &f64| shares.streams(share, MAX_STREAMS, tuning);
     let shards = shares.servers.iter().chain(&shares.workers).map(streams).sum();
     let geometry = Geometry::choose(link, workers, shards, tuning);
@@ -98,6 +134,10 @@ impl Geometry {
     pub const MAX_SLICE_BYTES: u32 = 4 * MIB;
     pub const MAX_WINDOW: u32 = 1 << 16;
 
+    pub const fn fixed(slice_bytes: u32, window: u32) -> Self {
+        Self { slice_bytes, window, plain_window: window }
+    }
+
     /// Sizes for `ranks` ranks on links of `rate` bits per second, with `shards` shards.
     pub fn choose(rate: u64, ranks: usize, shards: u32, tuning: Tuning) -> Self {
         // Two milliseconds of the link ride out scheduling and queueing on the way.
@@ -115,14 +155,20 @@ impl Geometry {
             Some(bytes) => bytes / slice_bytes.max(1),
             None => (cover.max(for_jitter) / slice_bytes.max(1)).max(least_slices),
         };
-        Self { slice_bytes: slice_bytes.max(8) / 8 * 8, window: window.clamp(1, Self::MAX_WINDOW) }
+        let plain = Self::fixed(slice_bytes.max(8) / 8 * 8, window.clamp(1, Self::MAX_WINDOW));
+        if !tuning.compresses || tuning.window_bytes.is_some() {
+            return plain;
+        }
+        let coded = (CODED_WINDOWS * plain.window).min(CODED_WINDOW_BYTES / plain.slice_bytes);
+        Self { window: coded.clamp(plain.window, Self::MAX_WINDOW), ..plain }
     }
 
     /// Whether a slice holds whole elements of every type, and memory stays within reason.
     pub fn is_valid(self) -> bool {
         (1..=Self::MAX_SLICE_BYTES).contains(&self.slice_bytes)
             && self.slice_bytes.is_multiple_of(8)
-            && (1..=Self::MAX_WINDOW).contains(&self.window)
+            && self.window <= Self::MAX_WINDOW
+            && (1..=self.window).contains(&self.plain_window)
     }
 
     pub fn window_bytes(self) -> u64 {
@@ -154,11 +200,9 @@ impl Shares {
         if share == 0.0 {
             return 0;
         }
-        let per_rank = share * self.rate;
-        let needed = |load: f64, each: f64| (load / each - 1e-9).ceil() as u32;
-        let (gain, for_paths) =
-            if tuning.over_rdma { (RDMA_GAIN, 1) } else { (1.0, needed(per_rank, STREAM_RATE)) };
-        let for_cpu = needed(per_rank * self.workers.len() as f64, gain * THREAD_RATE);
+        let per_rank = share * self.wire_rate;
+        let for_paths = if tuning.over_rdma { 1 } else { parts(per_rank, STREAM_RATE) };
+        let for_cpu = tuning.threads(per_rank * self.workers.len() as f64);
         let streams = for_cpu.min(threads).max(for_paths);
         // A thread with one shard more than the others would hold them all back.
         let threads = threads.clamp(1, MAX_STREAMS);
@@ -197,10 +241,22 @@ mod tests {
     #[test]
     fn busy_threads_get_equally_many_shards() {
         let cluster = Cluster { workers: vec![(100 * GBIT, false); 4], servers: vec![100 * GBIT] };
-        let streams = |threads| cluster.shares().streams(1.0, threads, Tuning::default());
+        let shares = cluster.shares(Shrinkage::NONE);
+        let streams = |threads| shares.streams(1.0, threads, Tuning::default());
         assert_eq!([1, 2, 4, 6, 32].map(streams), [5, 4, 4, 6, 8]);
         let over_rdma = Tuning { over_rdma: true, ..Tuning::default() };
-        assert_eq!(cluster.shares().streams(1.0, 32, over_rdma), 2);
+        assert_eq!(shares.streams(1.0, 32, over_rdma), 2);
+    }
+
+    #[test]
+    fn the_codec_gets_threads_and_window_only_where_it_can_keep_up() {
+        let coding = Tuning { compresses: true, ..Tuning::default() };
+        assert_eq!([1e9, 10e9, 25e9, 100e9].map(|rate| coding.threads(rate)), [1, 3, 4, 8]);
+        let windows = |rate| {
+            let geometry = Geometry::choose(rate * GBIT, 4, 4, coding);
+            geometry.window / geometry.plain_window
+        };
+        assert_eq!([1, 10, 100].map(windows), [3, 3, 1]);
     }
 
     #[test]

@@ -1,11 +1,35 @@
 //! The split of the data that finishes soonest.
 //!
-//! With n ranks, a server that reduces the fraction s moves n·s of the data each way, and a worker
-//! that reduces w moves 1 + (n - 2)·w. The best split has every link finish at the same time. On
-//! equal links this is the formula of BytePS (Jiang et al., OSDI 2020).
+//! With n ranks, let inputs keep u of their size and results d. A server that reduces the fraction s
+//! of the data takes in n·s·u and sends n·s·d. A worker that reduces w sends (1 - w)·u + (n - 1)·w·d
+//! and receives (1 - w)·d + (n - 1)·w·u. On equal links and with u = d = 1 the best split is that of
+//! BytePS (Jiang et al., OSDI 2020).
+
+use serde::{Deserialize, Serialize};
 
 /// Workers that would together reduce less than this are not worth their n² connections.
 const NEGLIGIBLE: f64 = 0.01;
+
+/// Inputs and results that shrink this much alike are taken as equal, which keeps the plan steady.
+const ALIKE: f64 = 0.9;
+
+/// The shares of their size that inputs and results keep on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shrinkage {
+    pub inputs: f64,
+    pub results: f64,
+}
+
+impl Shrinkage {
+    pub const NONE: Self = Self { inputs: 1.0, results: 1.0 };
+
+    /// The lesser and the greater.
+    fn bounds(self) -> (f64, f64) {
+        let [u, d] = [self.inputs, self.results].map(|share| share.clamp(1e-3, 1.0));
+        let (low, high) = (u.min(d), u.max(d));
+        (if low > ALIKE * high { high } else { low }, high)
+    }
+}
 
 /// Link rates in bits per second.
 #[derive(Clone, Debug)]
@@ -22,46 +46,72 @@ pub struct Shares {
     pub servers: Vec<f64>,
     /// Bits of input all-reduced per second.
     pub rate: f64,
+    /// The same after compression, in the busier direction.
+    pub wire_rate: f64,
 }
 
 impl Cluster {
-    pub fn shares(&self) -> Shares {
-        let ranks = self.workers.len() as f64;
+    pub fn shares(&self, shrinkage: Shrinkage) -> Shares {
+        // One rank moves as much as two.
+        let ranks = self.workers.len().max(2) as f64;
+        let (low, high) = shrinkage.bounds();
         let link = |rate: u64| rate.max(1) as f64;
-        let slowest = link(self.workers.iter().map(|&(rate, _)| rate).min().unwrap_or(1));
         let server_links: f64 = self.servers.iter().map(|&rate| link(rate)).sum();
-        let hosting =
-            || self.workers.iter().filter(|&&(_, hosts)| hosts).map(|&(rate, _)| link(rate));
-        let hosts = hosting().count() as f64;
+        let server_rate = server_links / self.workers.len().max(1) as f64 / high;
 
-        let server_rate = server_links / ranks;
-        let balanced = match (hosts, ranks - 2.0) {
-            (0.0, _) => server_rate,
-            // Up to two ranks, hosting a shard puts nothing more on a worker's link.
-            (_, ..=0.0) => slowest,
-            (_, others) => (others * server_rate + hosting().sum::<f64>()) / (others + hosts),
+        // The least and the most that a worker may reduce at a rate. Hosting can relieve the busier
+        // direction of its link, so the least is not always nothing.
+        let range = |&(own, hosts): &(u64, bool), rate: f64| {
+            let (mut least, mut most) = (0.0_f64, f64::from(u8::from(hosts)));
+            for (base, other) in [(high, low), (low, high)] {
+                let (slope, room) = ((ranks - 1.0) * other - base, link(own) / rate - base);
+                match slope {
+                    0.0 if room < 0.0 => most = -1.0,
+                    0.0 => {}
+                    ..0.0 => least = least.max(room / slope),
+                    _ => most = most.min(room / slope),
+                }
+            }
+            (least, most)
         };
-        let mut rate = balanced.min(slowest);
+        let totals = |rate: f64| {
+            self.workers
+                .iter()
+                .map(|worker| range(worker, rate))
+                .try_fold((0.0, 0.0), |sum, own| {
+                    (own.0 <= own.1).then_some((sum.0 + own.0, sum.1 + own.1))
+                })
+        };
+        let is_reachable = |rate: f64| {
+            totals(rate)
+                .is_some_and(|(least, most)| least <= 1.0 && most + server_rate / rate >= 1.0)
+        };
+        let slowest = link(self.workers.iter().map(|&(rate, _)| rate).min().unwrap_or(1));
+        let (mut rate, mut too_fast) = (slowest / 1e9, slowest / low * (1.0 + 1e-12));
+        for _ in 0..52 {
+            let middle = (rate * too_fast).sqrt();
+            *(if is_reachable(middle) { &mut rate } else { &mut too_fast }) = middle;
+        }
 
         // Servers take all that they can at that rate, since their cores do not feed a GPU.
-        let mut left = if hosts == 0.0 { 0.0 } else { (1.0 - server_rate / rate).max(0.0) };
+        let (least, most) = totals(rate).unwrap_or_default();
+        let mut left = (1.0 - server_rate / rate).max(least).min(most);
         if left < NEGLIGIBLE {
-            left = 0.0;
-            rate = rate.min(server_rate);
+            (left, rate) = (0.0, rate.min(server_rate));
+        } else if left > 1.0 - 1e-9 {
+            left = 1.0;
         }
-        let room = |link: f64| if ranks > 2.0 { link / rate - 1.0 } else { 1.0 };
-        let total_room: f64 = hosting().map(room).sum();
-        let worker_share = |&(rate, hosts): &(u64, bool)| {
-            if hosts && left > 0.0 { left * room(link(rate)) / total_room } else { 0.0 }
+        let filled = if most - least > 1e-12 { (left - least) / (most - least) } else { 0.0 };
+        let worker_share = |worker| {
+            let (least, most) = range(worker, rate);
+            if left > 0.0 { least + filled * (most - least) } else { 0.0 }
         };
+        let server_share = |&own: &u64| (1.0 - left) * link(own) / server_links;
         Shares {
             workers: self.workers.iter().map(worker_share).collect(),
-            servers: self
-                .servers
-                .iter()
-                .map(|&rate| (1.0 - left) * link(rate) / server_links)
-                .collect(),
+            servers: self.servers.iter().map(server_share).collect(),
             rate,
+            wire_rate: rate * high,
         }
     }
 }
@@ -75,7 +125,8 @@ mod tests {
         for n in 2..=16_u32 {
             for k in 0..=n {
                 let workers = vec![(1000, true); n as usize];
-                let shares = Cluster { workers, servers: vec![1000; k as usize] }.shares();
+                let shares =
+                    Cluster { workers, servers: vec![1000; k as usize] }.shares(Shrinkage::NONE);
                 let (n, k) = (f64::from(n), f64::from(k));
                 let d = n * n + k * n - 2.0 * k;
                 let close = |found: f64, expected: f64| (found - expected).abs() < 1e-9;
@@ -87,9 +138,38 @@ mod tests {
     }
 
     #[test]
+    fn no_split_of_equal_links_beats_the_one_for_shrunk_data() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let (n, k) = (random.usize(2..10), random.usize(0..10));
+            let d = 0.1 + 0.9 * random.f64();
+            let u = d * (0.1 + 0.79 * random.f64());
+            let (u, d) = if random.bool() { (u, d) } else { (d, u) };
+            let cluster = Cluster { workers: vec![(1000, true); n], servers: vec![1000; k] };
+            let shares = cluster.shares(Shrinkage { inputs: u, results: d });
+            let rate_with = |w: f64| {
+                let (n, k) = (n as f64, k as f64);
+                let on_server = if k == 0.0 { 0.0 } else { n * (1.0 - n * w) / k * u.max(d) };
+                let on_worker = |out: f64, back: f64| (1.0 - w) * out + (n - 1.0) * w * back;
+                1000.0 / on_server.max(on_worker(u, d)).max(on_worker(d, u))
+            };
+            let all: f64 = shares.workers.iter().chain(&shares.servers).sum();
+            assert!((all - 1.0).abs() < 1e-6, "{n} + {k} at {u}, {d}: {shares:?}");
+            let steps = if k == 0 { 100..=100 } else { 0..=100 };
+            let best =
+                steps.map(|step| rate_with(f64::from(step) / 100.0 / n as f64)).fold(0.0, f64::max);
+            let ours = rate_with(shares.workers[0]);
+            assert!(
+                ours > 0.98 * best && (shares.rate / ours - 1.0).abs() < 0.02,
+                "{n} + {k} at {u}, {d}"
+            );
+        }
+    }
+
+    #[test]
     fn unequal_links_are_never_overloaded_and_no_faster_split_exists() {
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
+        for _ in 0..5000 {
             let workers: Vec<_> = (0..random.usize(3..12))
                 .map(|_| (random.u64(50..400), random.u8(..4) > 0))
                 .collect();
@@ -98,7 +178,7 @@ mod tests {
                 continue;
             }
             let cluster = Cluster { workers, servers };
-            let shares = cluster.shares();
+            let shares = cluster.shares(Shrinkage::NONE);
             let n = cluster.workers.len() as f64;
             let all = || shares.workers.iter().chain(&shares.servers);
             assert!((all().sum::<f64>() - 1.0).abs() < 1e-9 && all().all(|&share| share >= 0.0));

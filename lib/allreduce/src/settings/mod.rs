@@ -5,6 +5,7 @@ pub mod cache;
 pub mod job;
 mod ranges;
 mod servers;
+mod wire;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -16,6 +17,7 @@ use sumcast_fabric::channel::Compression;
 use sumcast_fabric::connection::PEER_TIMEOUTS;
 use sumcast_fabric::message::Text;
 use sumcast_units::{format_size, parse_duration, parse_rate, parse_size};
+pub use wire::Wire;
 
 use crate::plan::{Geometry, MAX_STREAMS, Tuning};
 
@@ -30,8 +32,13 @@ pub struct Settings {
     pub transport: Transport,
     pub worker_shards: WorkerShards,
     pub wire: Wire,
+    pub compress: Compression,
     /// Whether ranks keep the copy of their inputs that a replay needs.
     pub failover: bool,
+    /// Whether going on without a host, or over TCP in place of RDMA, fails the group.
+    pub strict: bool,
+    /// For the servers' status and metrics.
+    pub job: Option<String>,
     pub peer_timeout: Duration,
     /// Bits per second, in place of what the interface reports.
     pub link_rate: Option<u64>,
@@ -54,13 +61,6 @@ pub enum WorkerShards {
     Off,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
-    Exact,
-    /// f32 sums travel as bf16.
-    Bf16,
-}
-
 /// A value that cannot be used, with the reason and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -70,7 +70,6 @@ const TRANSPORTS: &[(&str, Transport)] =
     &[("auto", Transport::Auto), ("tcp", Transport::Tcp), ("verbs", Transport::Verbs)];
 const WORKER_SHARDS: &[(&str, WorkerShards)] =
     &[("auto", WorkerShards::Auto), ("on", WorkerShards::On), ("off", WorkerShards::Off)];
-const WIRES: &[(&str, Wire)] = &[("exact", Wire::Exact), ("bf16", Wire::Bf16)];
 const SWITCH: &[(&str, bool)] = &[("on", true), ("off", false)];
 
 impl Default for Settings {
@@ -81,7 +80,10 @@ impl Default for Settings {
             transport: Transport::Auto,
             worker_shards: WorkerShards::Auto,
             wire: Wire::Exact,
+            compress: Compression::Auto,
             failover: true,
+            strict: false,
+            job: None,
             peer_timeout: Duration::from_secs(30),
             link_rate: None,
             threads: None,
@@ -104,17 +106,10 @@ impl std::str::FromStr for Transport {
     }
 }
 
-impl Wire {
-    pub fn from_lookup(lookup: Lookup<'_>) -> Result<Option<Self>, SettingsError> {
-        read(lookup, "SUMCAST_WIRE", choice(WIRES))
-    }
-}
-
 impl Settings {
     /// Every variable that [`Settings::from_lookup`] reads.
     pub const VARIABLES: &[&str] = &[
         "SUMCAST_CACHE",
-        "SUMCAST_COMPRESS",
         "SUMCAST_SERVERS",
         "OPTCAST_REDUCTION_SERVERS",
         "SUMCAST_TOKEN",
@@ -123,7 +118,10 @@ impl Settings {
         "SUMCAST_TRANSPORT",
         "SUMCAST_WORKER_SHARDS",
         "SUMCAST_WIRE",
+        "SUMCAST_COMPRESS",
         "SUMCAST_FAILOVER",
+        "SUMCAST_STRICT",
+        "SUMCAST_JOB",
         "SUMCAST_PEER_TIMEOUT",
         "SUMCAST_LINK_RATE",
         "SUMCAST_THREADS",
@@ -135,9 +133,8 @@ impl Settings {
     /// Reads the settings. Stray spaces and letter case do not matter, and blank means unset.
     pub fn from_lookup(lookup: Lookup<'_>) -> Result<Self, SettingsError> {
         let default = Self::default();
-        // The net table reads these for itself, but a bad value is reported here.
+        // The net table reads this for itself, but a bad value is reported here.
         cache::from_lookup(lookup)?;
-        compress_from_lookup(lookup)?;
         let servers = match read(lookup, "SUMCAST_SERVERS", parse_servers)? {
             None => read(lookup, "OPTCAST_REDUCTION_SERVERS", parse_servers)?,
             servers => servers,
@@ -149,7 +146,10 @@ impl Settings {
             worker_shards: read(lookup, "SUMCAST_WORKER_SHARDS", choice(WORKER_SHARDS))?
                 .unwrap_or(default.worker_shards),
             wire: Wire::from_lookup(lookup)?.unwrap_or(default.wire),
+            compress: compress_from_lookup(lookup)?.unwrap_or(default.compress),
             failover: read(lookup, "SUMCAST_FAILOVER", choice(SWITCH))?.unwrap_or(default.failover),
+            strict: read(lookup, "SUMCAST_STRICT", choice(SWITCH))?.unwrap_or(default.strict),
+            job: job::from_lookup(lookup),
             peer_timeout: Self::peer_timeout_from_lookup(lookup)?.unwrap_or(default.peer_timeout),
             link_rate: read(lookup, "SUMCAST_LINK_RATE", |text| {
                 within(parse_rate(text), &(1..=u64::MAX), "more than zero")
@@ -157,6 +157,7 @@ impl Settings {
             threads: read(lookup, "SUMCAST_THREADS", count(64))?.map(|threads| threads as usize),
             tuning: Tuning {
                 over_rdma: false,
+                compresses: false,
                 streams: read(lookup, "SUMCAST_STREAMS", count(MAX_STREAMS))?,
                 slice_bytes: read(lookup, "SUMCAST_SLICE", size(1024, Geometry::MAX_SLICE_BYTES))?,
                 window_bytes: read(lookup, "SUMCAST_WINDOW", size(1024, 1 << 30))?,
@@ -180,7 +181,7 @@ impl Settings {
             ("SUMCAST_SERVERS", servers.join(",")),
             ("SUMCAST_TRANSPORT", spelling(TRANSPORTS, &self.transport)),
             ("SUMCAST_WORKER_SHARDS", spelling(WORKER_SHARDS, &self.worker_shards)),
-            ("SUMCAST_WIRE", spelling(WIRES, &self.wire)),
+            ("SUMCAST_WIRE", self.wire.to_string()),
             ("SUMCAST_FAILOVER", spelling(SWITCH, &self.failover)),
             ("SUMCAST_PEER_TIMEOUT", format!("{:?}", self.peer_timeout)),
             ("SUMCAST_STREAMS", optional(self.tuning.streams)),

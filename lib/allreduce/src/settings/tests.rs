@@ -22,7 +22,10 @@ fn the_variable_list_is_what_is_read() {
         None
     };
     Settings::from_lookup(&lookup).unwrap();
-    assert_eq!(asked.into_inner(), Settings::VARIABLES);
+    let mut asked = asked.into_inner();
+    // The others are the schedulers', for the job's name.
+    asked.retain(|name| name.starts_with("SUMCAST_") || name.starts_with("OPTCAST_"));
+    assert_eq!(asked, Settings::VARIABLES);
 }
 
 #[test]
@@ -37,7 +40,9 @@ fn spelling_does_not_make_ranks_differ() {
 #[test]
 fn a_bad_value_names_its_variable_and_the_remedy() {
     for (name, value, remedy) in [
-        ("SUMCAST_WIRE", "fp16", "exact, bf16"),
+        ("SUMCAST_WIRE", "fp16", "exact, bf16, e8m6"),
+        ("SUMCAST_WIRE", "e8m0", "e8m2, e8m1"),
+        ("SUMCAST_COMPRESS", "zstd", "auto, on, off"),
         ("SUMCAST_PEER_TIMEOUT", "1ms", "100ms to 24h"),
         ("SUMCAST_ENCRYPT", "yes", "on, off"),
         ("SUMCAST_THREADS", "0", "1 to 64"),

@@ -110,6 +110,8 @@ pub enum GroupFailure {
     NoHosts { has_workers: bool, losses: Vec<Loss> },
     #[error("SUMCAST_FAILOVER is off, and lost {}", list(.0))]
     FailoverOff(Vec<Loss>),
+    #[error("SUMCAST_STRICT is on, and the group would go on without {}", list(.0))]
+    Strict(Vec<Loss>),
     /// Each rank with its operation.
     #[error("ranks disagree: rank {} has {}, rank {} has {}", .0.0, .0.1, .1.0, .1.1)]
     Disagreement((u32, Text), (u32, Text)),

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use sumcast_codec::{Element, Level};
 use sumcast_fabric::{HEADER_LEN, Header};
-use sumcast_kernels::{DataType, ReduceOp};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp};
 
 /// What a header announces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,22 +29,37 @@ pub struct Slice {
     pub elements: u32,
     pub data_type: DataType,
     pub op: ReduceOp,
-    /// Whether f32 elements are rounded to bf16. That changes the result, so ranks must agree on it.
-    pub narrowed: bool,
+    /// What the inputs and the result are rounded to. Ranks must agree on it, as it changes the result.
+    pub narrowed: Option<Mantissa>,
 }
 
 /// How one frame carries a slice. Its sender alone chooses that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Payload {
     pub encoding: Encoding,
     /// Bytes on the wire.
     pub len: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {
     /// The elements, in their [wire type](Slice::wire_type).
-    Plain = 0,
+    #[default]
+    Plain,
+    /// The same, from a rank that cannot or will not decompress the result.
+    PlainOnly,
+    /// Those bytes, compressed.
+    Coded(Level),
+}
+
+impl Encoding {
+    /// By their numbers in a header.
+    const ALL: [Self; 4] =
+        [Self::Plain, Self::PlainOnly, Self::Coded(Level::Fast), Self::Coded(Level::Tight)];
+
+    pub fn is_coded(self) -> bool {
+        matches!(self, Self::Coded(_))
+    }
 }
 
 const CONTRIBUTION: u8 = 1;
@@ -64,12 +80,13 @@ impl Frame {
             }
         };
         let Slice { index, operation, count, elements, data_type, op, narrowed } = slice;
-        let first = kind | (encoding as u8) << 4;
+        let number = Encoding::ALL.iter().position(|&each| each == encoding).unwrap_or(0);
+        let first = kind | (number as u8) << 4;
         header[..4].copy_from_slice(&[
             first,
             data_type.code() as u8,
             op.code() as u8,
-            narrowed.into(),
+            narrowed.map_or(0, Mantissa::bits),
         ]);
         header[4..8].copy_from_slice(&elements.to_le_bytes());
         header[8..].copy_from_slice([index, operation, count].map(u64::to_le_bytes).as_flattened());
@@ -93,14 +110,18 @@ impl Frame {
             elements: u32::from_le_bytes(*elements),
             data_type: DataType::from_code((*data_type).into())?,
             op: ReduceOp::from_code((*op).into())?,
-            narrowed: (*narrowed <= 1).then_some(*narrowed == 1)?,
+            narrowed: if *narrowed == 0 { None } else { Some(Mantissa::new(*narrowed)?) },
         };
-        let payload = match first >> 4 {
-            0 if payload_len == slice.plain_len() => slice.plain(),
-            _ => return None,
+        let encoding = *Encoding::ALL.get(usize::from(first >> 4))?;
+        let fits = match encoding {
+            Encoding::Plain | Encoding::PlainOnly => payload_len == slice.plain_len(),
+            Encoding::Coded(_) => payload_len < slice.plain_len(),
         };
+        let may_narrow =
+            matches!(slice.data_type, DataType::F32 | DataType::Bf16) && slice.op == ReduceOp::Sum;
+        let payload = Payload { encoding, len: payload_len };
         match first & 0xf {
-            _ if slice.narrowed && slice.data_type != DataType::F32 => None,
+            _ if !fits || (slice.narrowed.is_some() && !may_narrow) => None,
             CONTRIBUTION => Some(Self::Contribution(slice, payload)),
             RESULT => Some(Self::Result(slice, payload)),
             _ => None,
@@ -111,7 +132,17 @@ impl Frame {
 impl Slice {
     /// The type of the elements as they travel and are reduced.
     pub fn wire_type(&self) -> DataType {
-        if self.narrowed { DataType::Bf16 } else { self.data_type }
+        if self.narrowed.is_some() { DataType::Bf16 } else { self.data_type }
+    }
+
+    /// The codec's name for that type, if it has one.
+    pub fn element(&self) -> Option<Element> {
+        match self.wire_type() {
+            DataType::F32 => Some(Element::F32),
+            DataType::Bf16 => Some(Element::Bf16),
+            DataType::F16 => Some(Element::F16),
+            _ => None,
+        }
     }
 
     /// Whether its operation is so small that a thread's wake-up would be much of its time.
@@ -147,16 +178,21 @@ mod tests {
 
     #[test]
     fn its_bytes_are_fixed() {
-        let (data_type, op) = (DataType::F32, ReduceOp::Max);
+        let (data_type, op, narrowed) = (DataType::F32, ReduceOp::Sum, Mantissa::new(3));
         let slice =
-            Slice { index: 4, operation: 5, count: 6, elements: 3, data_type, op, narrowed: true };
+            Slice { index: 4, operation: 5, count: 6, elements: 3, data_type, op, narrowed };
         let frame = Frame::Result(slice, slice.plain());
         let numbers = [4u64, 5, 6].map(u64::to_le_bytes);
         assert_eq!(
             frame.encode()[..],
-            [&[2, 7, 2, 1, 3, 0, 0, 0], numbers.as_flattened()].concat()
+            [&[2, 7, 0, 3, 3, 0, 0, 0], numbers.as_flattened()].concat()
         );
         assert_eq!([6, 12].map(|len| Frame::decode(&frame.encode(), len)), [Some(frame), None]);
+
+        let frame =
+            Frame::Contribution(slice, Payload { encoding: Encoding::Coded(Level::Tight), len: 5 });
+        assert_eq!(frame.encode()[0], 0x31);
+        assert_eq!([5, 6].map(|len| Frame::decode(&frame.encode(), len)), [Some(frame), None]);
     }
 
     #[test]
@@ -166,7 +202,8 @@ mod tests {
         for _ in 0..200_000 {
             let mut header = [0; HEADER_LEN];
             random.fill(&mut header);
-            header[..4].copy_from_slice(&[5, 14, 6, 3].map(|most| random.u8(..most)));
+            header[..4].copy_from_slice(&[5, 14, 6, 9].map(|most| random.u8(..most)));
+            header[0] |= random.u8(..5) << 4;
             let elements = u32::from_le_bytes(*header[4..].first_chunk().unwrap()) as usize;
             let len = elements << random.u8(..4);
             if let Some(
@@ -175,10 +212,11 @@ mod tests {
             {
                 slices += 1;
                 assert_eq!((frame.encode(), payload.len), (header, len));
-                assert_eq!(slice.memory_len(), len << usize::from(slice.narrowed));
+                assert!(len <= slice.plain_len() && slice.plain_len() <= slice.memory_len());
+                assert_eq!(len < slice.plain_len(), payload.encoding.is_coded());
             }
         }
-        assert!(slices > 1000, "only {slices} headers decoded");
+        assert!(slices > 500, "only {slices} headers decoded");
     }
 
     #[test]

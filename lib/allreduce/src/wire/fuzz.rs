@@ -8,12 +8,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sumcast_fabric::message::{Text, decode, encode};
 use sumcast_fabric::{Buffer, Disconnect, HEADER_LEN};
-use sumcast_kernels::{DataType, ReduceOp};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp};
 
 use super::control::{Hello, HostInfo, Order, Placement, Plan, Report};
 use super::session::{Join, Ports, Reply, Request, Shape};
 use super::{Frame, GroupFailure, HostFault, Loss, Notice, Peer, RankName, Refusal, Slice};
-use crate::Wire;
 use crate::machine::{
     Action, Admission, Change, Coordinator, Member, Pipeline, Policy, Shard, ShardSpec,
 };
@@ -69,7 +68,15 @@ fn sessions() {
     let (group, host_name, ports) = ([3; 16], Text::of("gpu7"), Ports::default());
     let requests = [
         Request::Probe(ports.clone()),
-        Request::Join(Join { group, epoch: 2, rank: 1, host_name, shape, ports }),
+        Request::Join(Join {
+            group,
+            epoch: 2,
+            rank: 1,
+            host_name,
+            job: Text::of("gpt-7"),
+            shape,
+            ports,
+        }),
         Request::Attach { group, epoch: 2, rank: 1, shard: 0 },
     ];
     let rank = RankStatus { address: Some(address(1)), ..RankStatus::default() };
@@ -113,8 +120,8 @@ fn joins() {
     const MEMORY: u64 = 1 << 20;
     let join = |group, epoch, rank| {
         let shape = Shape { ranks: 2, shards: 2, slots: 8, slice_bytes: 8192, worker: None };
-        let (host_name, ports) = Default::default();
-        Join { group: [group; 16], epoch, rank, host_name, shape, ports }
+        let (host_name, job, ports) = Default::default();
+        Join { group: [group; 16], epoch, rank, host_name, job, shape, ports }
     };
     let life = [(1, 0, 0), (1, 0, 1), (2, 0, 0), (1, 1, 1), (1, 0, 0)];
     let life = life.map(|(group, epoch, rank)| (rank as u8, group == 2, join(group, epoch, rank)));
@@ -177,7 +184,8 @@ fn reports() {
     let impostor = [(false, hello(0)), (true, hello(397_296))];
     let misled = [&impostor, &life[1], life.as_flattened()].concat();
     let takes = |input: &[u8]| {
-        let policy = Policy { failover: true, tuning: Tuning::default(), timeout_ticks: 2 };
+        let policy =
+            Policy { failover: true, strict: false, tuning: Tuning::default(), timeout_ticks: 2 };
         let (mut coordinator, mut planned) = (Coordinator::new(2, policy), false);
         coordinator.set_servers(&[address(1)]);
         for (second, report) in messages::<(bool, Report)>(input) {
@@ -206,7 +214,7 @@ fn orders() {
     let plan = |epoch| {
         let (placements, losses) =
             (vec![placement.clone()], vec![Loss::Host(peer.clone(), HostFault::NoRoom.into())]);
-        let geometry = Geometry { slice_bytes: 8192, window: 8 };
+        let geometry = Geometry::fixed(8192, 8);
         Order::Plan(Plan { epoch, resume: 0, geometry, placements, losses })
     };
     let gone = Order::Gone { cause: GroupFailure::RankEnded(RankName { rank: 1, place: None }) };
@@ -216,7 +224,7 @@ fn orders() {
     let Order::Plan(mut vast) = plan(1) else { unreachable!() };
     vast.placements[0].shards = u32::MAX;
     let takes = |input: &[u8]| {
-        let (mut member, mut pipeline) = (Member::default(), Pipeline::new(Wire::Exact));
+        let (mut member, mut pipeline) = (Member::default(), Pipeline::default());
         let mut linked = false;
         for order in messages(input) {
             member.handle_order(order, &mut pipeline);
@@ -250,19 +258,21 @@ fn orders() {
 /// and a byte for the length of its payload.
 #[test]
 fn frames() {
-    let seeds = [(DataType::F32, true), (DataType::I64, false)].map(|(data_type, narrowed)| {
-        let frame = |turn: u8| {
-            let (index, op) = (u64::from(turn / 2), ReduceOp::Sum);
-            let slice =
-                Slice { index, operation: 0, count: 99, elements: 8, data_type, op, narrowed };
-            [
-                &[turn % 2, slice.plain_len() as u8][..],
-                &Frame::Contribution(slice, slice.plain()).encode(),
-            ]
-            .concat()
-        };
-        Vec::from_iter((0..8).flat_map(frame))
-    });
+    let seeds = [(DataType::F32, Some(Mantissa::BF16)), (DataType::I64, None)].map(
+        |(data_type, narrowed)| {
+            let frame = |turn: u8| {
+                let (index, op) = (u64::from(turn / 2), ReduceOp::Sum);
+                let slice =
+                    Slice { index, operation: 0, count: 99, elements: 8, data_type, op, narrowed };
+                [
+                    &[turn % 2, slice.plain_len() as u8][..],
+                    &Frame::Contribution(slice, slice.plain()).encode(),
+                ]
+                .concat()
+            };
+            Vec::from_iter((0..8).flat_map(frame))
+        },
+    );
     let takes = |input: &[u8]| {
         let spec = ShardSpec { ranks: 2, slots: 2, slice_bytes: 128, worker: Some(0) };
         let mut shard = Shard::new(spec, Buffer::pool(spec.buffers(), spec.slice_bytes).unwrap());
@@ -276,11 +286,11 @@ fn frames() {
                 continue;
             };
             announced[rank].push(slice);
-            if let Some(buffer) = shard.announce(rank, slice) {
+            if let Some(buffer) = shard.announce(rank, slice, payload) {
                 assert!(buffer.len() >= payload.len);
-                shard.deliver(rank, buffer, Duration::ZERO, &mut |_, inputs, _| {
-                    assert_eq!(inputs.len(), spec.ranks);
-                    Ok(())
+                shard.deliver(rank, buffer, Duration::ZERO, &mut |slice, payloads, inputs, _| {
+                    assert_eq!([inputs.len(), payloads.len()], [spec.ranks; 2]);
+                    Ok(slice.plain())
                 });
             }
             for reader in [1, 0].into_iter().filter(|_| *lead < 128) {

@@ -32,6 +32,8 @@ pub struct Join {
     pub epoch: u64,
     pub rank: u32,
     pub host_name: Text,
+    /// Empty if the job has no name.
+    pub job: Text,
     pub shape: Shape,
     pub ports: Ports,
 }

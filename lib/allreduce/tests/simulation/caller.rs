@@ -3,14 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use sumcast_allreduce::ReplayBuffer;
 use sumcast_allreduce::machine::{Destination, Dispatch, Pipeline, Route};
 use sumcast_allreduce::wire::control::Plan;
 use sumcast_allreduce::wire::{Frame, Slice};
+use sumcast_allreduce::{Compression, ReplayBuffer};
 use sumcast_fabric::Region;
+use sumcast_kernels::widen_from_bf16;
 
 use crate::network::Message;
-use crate::scenario::{Sabotage, Scenario, widen};
+use crate::scenario::{Sabotage, Scenario};
 
 pub struct Caller<'a> {
     rank: usize,
@@ -30,7 +31,7 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     pub fn new(rank: usize, scenario: &'a Scenario) -> Self {
         let (replay, memory, offsets, posted, results, frames, replays) = Default::default();
-        let pipeline = Pipeline::new(scenario.wire);
+        let pipeline = Pipeline::default();
         Self { rank, scenario, pipeline, replay, memory, offsets, posted, results, frames, replays }
     }
 
@@ -88,10 +89,11 @@ impl<'a> Caller<'a> {
             region = Some(unsafe { Region::host(input.as_mut_ptr(), input.len()) });
         }
         let replay = self.replay.as_ref().unwrap();
-        let source = replay.source(&slice, place, region, None, &mut replay.stager());
+        let (regions, mut stager) = (region.zip(region), replay.stager(Compression::On));
+        let source = replay.source(&slice, place, regions, None, &mut stager);
+        let (payload, source) = source.map_err(|cause| cause.to_string())?;
         self.frames += 1;
-        let frame = Frame::Contribution(slice, slice.plain());
-        let data = (frame, source.map_err(|cause| cause.to_string())?);
+        let data = (Frame::Contribution(slice, payload), source);
         Ok(Some((shard, Message::Data(Box::new(data)))))
     }
 
@@ -106,7 +108,7 @@ impl<'a> Caller<'a> {
     pub fn store(&mut self, slice: &Slice, to: Destination, bytes: &[u8]) -> Result<bool, String> {
         self.write(slice, to, bytes)?;
         self.frames += 1;
-        self.pipeline.received(slice.index);
+        self.pipeline.received(slice.index, bytes.len());
         let (earlier, completed) = (self.results.len(), self.pipeline.in_flight().start);
         let done = self.memory.extract_if(..completed, |_, _| true);
         self.results.extend(done.map(|(_, (_, output))| output));
@@ -121,8 +123,12 @@ impl<'a> Caller<'a> {
         if let Destination::Output(offset) = to {
             let (_, output) =
                 self.memory.get_mut(&slice.operation).ok_or("wrote an output that was freed")?;
-            let bytes = if slice.narrowed { &widen(bytes) } else { bytes };
-            output[offset..][..slice.memory_len()].copy_from_slice(bytes);
+            let output = &mut output[offset..][..slice.memory_len()];
+            if slice.wire_type() == slice.data_type {
+                output.copy_from_slice(bytes);
+            } else {
+                widen_from_bf16(bytes, output).unwrap();
+            }
         }
         Ok(())
     }

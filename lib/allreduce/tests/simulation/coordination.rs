@@ -21,7 +21,8 @@ pub struct Coordination {
 impl Coordination {
     pub fn new(scenario: &Scenario, network: &mut Network) -> Self {
         let timeout_ticks = (PEER_TIMEOUT / TICK) as u32;
-        let policy = Policy { failover: true, tuning: scenario.tuning, timeout_ticks };
+        let policy =
+            Policy { failover: true, strict: false, tuning: scenario.tuning, timeout_ticks };
         let mut coordinator = Coordinator::new(scenario.ranks, policy);
         coordinator.set_servers(&Vec::from_iter((0..scenario.servers.len()).map(address)));
         network.clock.after(TICK, Event::Rank(0, ToRank::Tick));

@@ -1,14 +1,13 @@
 //! A simulated server or worker: the real admission and shards.
 
-use std::io;
 use std::rc::Rc;
 
+use sumcast_allreduce::Reducer;
 use sumcast_allreduce::machine::{Admission, Change, Shard};
 use sumcast_allreduce::wire::control::HostInfo;
 use sumcast_allreduce::wire::session::{Reply, Request};
-use sumcast_allreduce::wire::{Frame, Refusal, Slice};
+use sumcast_allreduce::wire::{Frame, Refusal};
 use sumcast_fabric::{Buffer, Disconnect, Source};
-use sumcast_kernels::Kernels;
 
 use crate::clock::{Event, duration};
 use crate::connection::End;
@@ -34,6 +33,7 @@ pub struct Load {
 #[derive(Debug)]
 struct ShardDriver {
     shard: Shard,
+    reducer: Reducer,
     /// By rank.
     links: Vec<Option<End>>,
     receiving: Vec<Option<Buffer>>,
@@ -141,6 +141,7 @@ impl Host {
                         spec,
                         Buffer::pool(spec.buffers(), spec.slice_bytes).unwrap(),
                     ),
+                    reducer: Reducer::new(spec, false).unwrap(),
                     links: vec![None; spec.ranks],
                     receiving: (0..spec.ranks).map(|_| None).collect(),
                 };
@@ -152,14 +153,14 @@ impl Host {
 
     fn take_from_link(&mut self, link: End, news: News, network: &mut Network) {
         let Some((index, rank)) = self.find(link, network) else { return };
-        let ShardDriver { shard, receiving, .. } = &mut self.shards[index];
+        let ShardDriver { shard, reducer, receiving, .. } = &mut self.shards[index];
         match news {
             News::Ended(cause) => self.lose(index, rank, cause, network),
             News::Sent => self.write(link, network),
             _ if shard.is_stopped() => {}
             News::Header(frame) => {
-                let Frame::Contribution(slice, _) = *frame else { unreachable!() };
-                receiving[rank] = shard.announce(rank, slice);
+                let Frame::Contribution(slice, payload) = *frame else { unreachable!() };
+                receiving[rank] = shard.announce(rank, slice, payload);
                 if receiving[rank].is_none() {
                     assert!(shard.is_stopped(), "a shard ran past its memory");
                     self.offer(index, network);
@@ -171,7 +172,10 @@ impl Host {
                 let Source::Bytes(bytes) = data.1 else { unreachable!() };
                 let mut input = receiving[rank].take().unwrap();
                 input[..bytes.len()].copy_from_slice(&bytes);
-                if shard.deliver(rank, input, duration(network.clock.now), &mut reduce) {
+                let reduce = &mut |slice: &_, payloads: &_, inputs: &mut _, result: &mut _| {
+                    reducer.reduce(slice, payloads, inputs, result)
+                };
+                if shard.deliver(rank, input, duration(network.clock.now), reduce) {
                     self.load.slices += 1;
                     self.offer(index, network);
                 }
@@ -198,11 +202,6 @@ impl Host {
             network.clock.soon(Event::Writable(self.index, link));
         }
     }
-}
-
-fn reduce(slice: &Slice, inputs: &[Buffer], result: &mut Buffer) -> io::Result<()> {
-    let result = &mut result[..slice.plain_len()];
-    Kernels::fastest().reduce(slice.wire_type(), slice.op, inputs, result).map_err(io::Error::other)
 }
 
 fn reply(end: End, reply: Reply, network: &mut Network) {

@@ -291,6 +291,7 @@ impl<'a> Rank<'a> {
                 epoch: plan.epoch,
                 rank: self.index as u32,
                 host_name: Text::default(),
+                job: Text::default(),
                 shape: Shape { ranks, shards, slots, slice_bytes, worker: peer.worker },
                 ports: Ports::default(),
             };

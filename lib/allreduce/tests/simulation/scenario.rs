@@ -8,10 +8,10 @@ use sumcast_allreduce::machine::{ShardSpec, Work};
 use sumcast_allreduce::plan::{MIN_SLOTS, Tuning};
 use sumcast_allreduce::wire::Peer;
 use sumcast_allreduce::wire::session::GroupKey;
-use sumcast_allreduce::{Access, Dialer, Wire};
+use sumcast_allreduce::{Access, Dialer};
 use sumcast_fabric::Handle;
 use sumcast_fabric::connection::Dial;
-use sumcast_kernels::{DataType, ReduceOp, narrow_to_bf16, reference, widen_from_bf16};
+use sumcast_kernels::{DataType, Mantissa, ReduceOp, narrow, reference, widen_from_bf16};
 
 use crate::clock::{PEER_TIMEOUT, duration};
 use crate::fault::{DATA_STEPS, Kind, RECOVERY_STEPS, STEPS, Strike};
@@ -25,7 +25,6 @@ pub struct Scenario {
     /// Link rates. Hosts are numbered servers first, then workers.
     pub servers: Vec<u64>,
     pub worker_shards: bool,
-    pub wire: Wire,
     pub tuning: Tuning,
     /// Whether some servers grant fewer slots than they are asked for.
     pub tight_memory: bool,
@@ -91,7 +90,10 @@ impl Scenario {
                 (random.choice(DataType::ALL).unwrap(), random.choice(ReduceOp::ALL).unwrap());
             let (data_type, op) = if random.bool() { (DataType::F32, ReduceOp::Sum) } else { any };
             let most = random.choice([0, 3, 60]).unwrap();
-            (Work { count: random.u64(0..=most), data_type, op }, random.bool())
+            // A real wire rounds only long operations, which would slow the schedules down.
+            let rounds = (data_type, op) == (DataType::F32, ReduceOp::Sum) && random.u8(..4) == 0;
+            let narrowed = random.choice(Mantissa::ALL).filter(|_| rounds);
+            (Work { count: random.u64(0..=most), data_type, op, narrowed }, random.bool())
         };
         let most_operations = random.choice([2, 12, 12, 80]).unwrap();
         let operations: Vec<_> =
@@ -101,9 +103,9 @@ impl Scenario {
             ranks,
             servers,
             worker_shards,
-            wire: if random.u8(..4) == 0 { Wire::Bf16 } else { Wire::Exact },
             tuning: Tuning {
                 over_rdma: false,
+                compresses: false,
                 streams: Some(random.u32(1..=2)),
                 slice_bytes: Some(slice_bytes),
                 window_bytes: Some(slice_bytes * random.u32(1..12)),
@@ -129,16 +131,21 @@ impl Scenario {
             ranks,
             servers: vec![1000; servers],
             worker_shards: true,
-            wire: Wire::Exact,
             tuning: Tuning {
                 over_rdma: false,
+                compresses: false,
                 streams: Some(1),
                 slice_bytes: Some(8),
                 window_bytes: Some(8 * window),
             },
             tight_memory: false,
             operations: vec![(
-                Work { count: 2 * slices as u64, data_type: DataType::F32, op: ReduceOp::Sum },
+                Work {
+                    count: 2 * slices as u64,
+                    data_type: DataType::F32,
+                    op: ReduceOp::Sum,
+                    narrowed: None,
+                },
                 true,
             )],
             abrupt_exit: false,
@@ -177,18 +184,15 @@ impl Scenario {
     }
 
     pub fn expected(&self, operation: usize) -> Vec<u8> {
-        let (Work { data_type, op, .. }, _) = self.operations[operation];
+        let (Work { data_type, op, narrowed, .. }, _) = self.operations[operation];
         let inputs = (0..self.ranks).map(|rank| self.input(rank, operation));
         let fold = |data_type, inputs: Vec<Vec<u8>>| {
             let mut output = vec![0; inputs[0].len()];
             reference::reduce(data_type, op, &inputs, &mut output).unwrap();
             output
         };
-        if (self.wire, data_type, op) == (Wire::Bf16, DataType::F32, ReduceOp::Sum) {
-            widen(&fold(DataType::Bf16, inputs.map(|input| narrow(&input)).collect()))
-        } else {
-            fold(data_type, inputs.collect())
-        }
+        let sum = fold(data_type, inputs.map(|input| round(narrowed, input)).collect());
+        round(narrowed, sum)
     }
 
     /// Successive seeds aim each kind of fault at each step. Half of them add others at random.
@@ -231,14 +235,12 @@ pub fn address(host: usize) -> SocketAddr {
     ([127, 0, 0, 1], host as u16).into()
 }
 
-fn narrow(bytes: &[u8]) -> Vec<u8> {
-    let mut narrowed = vec![0; bytes.len() / 2];
-    narrow_to_bf16(bytes, &mut narrowed).unwrap();
-    narrowed
-}
-
-pub fn widen(bytes: &[u8]) -> Vec<u8> {
-    let mut widened = vec![0; bytes.len() * 2];
-    widen_from_bf16(bytes, &mut widened).unwrap();
-    widened
+/// From f32 to f32.
+fn round(mantissa: Option<Mantissa>, mut bytes: Vec<u8>) -> Vec<u8> {
+    if let Some(mantissa) = mantissa {
+        let mut narrowed = vec![0; bytes.len() / 2];
+        narrow(mantissa, &bytes, &mut narrowed).unwrap();
+        widen_from_bf16(&narrowed, &mut bytes).unwrap();
+    }
+    bytes
 }

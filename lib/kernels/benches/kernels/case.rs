@@ -19,7 +19,6 @@ pub enum Work {
     Reduce { kernels: Kernels, data_type: DataType, op: ReduceOp, inputs: usize },
     ColdCopy(Kernels),
     Narrow(Kernels),
-    ColdNarrow(Kernels),
     Widen(Kernels),
 }
 
@@ -33,7 +32,7 @@ impl Work {
         match self {
             Self::Memcpy | Self::ColdCopy(_) => 2 * len,
             Self::Reduce { inputs, .. } => (inputs + 1) * len,
-            Self::Narrow(_) | Self::ColdNarrow(_) | Self::Widen(_) => len + len / 2,
+            Self::Narrow(_) | Self::Widen(_) => len + len / 2,
         }
     }
 }
@@ -74,11 +73,10 @@ impl Case {
                 Work::Reduce { kernels, data_type, op, .. } => {
                     kernels.reduce(data_type, op, &inputs, output)
                 }
-                Work::Narrow(kernels) => kernels.narrow_to_bf16(inputs[0], &mut output[..half]),
-                Work::ColdCopy(kernels) => kernels.copy_non_temporal(inputs[0], output),
-                Work::ColdNarrow(kernels) => {
-                    kernels.narrow_non_temporal(inputs[0], &mut output[..half])
+                Work::Narrow(kernels) => {
+                    kernels.narrow(sumcast_kernels::Mantissa::BF16, inputs[0], &mut output[..half])
                 }
+                Work::ColdCopy(kernels) => kernels.copy_non_temporal(inputs[0], output),
                 Work::Widen(kernels) => kernels.widen_from_bf16(&inputs[0][..half], output),
             };
             assert!(result.is_ok());

@@ -56,7 +56,6 @@ fn in_memory() -> Vec<(String, Work)> {
     let mut cases = beside_memcpy(&[F32, F16, Bf16]);
     for kernels in vector_kernels() {
         cases.push((format!("{kernels}/cold-copy"), Work::ColdCopy(kernels)));
-        cases.push((format!("{kernels}/cold-narrow"), Work::ColdNarrow(kernels)));
     }
     cases
 }

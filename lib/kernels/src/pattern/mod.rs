@@ -17,7 +17,7 @@
 
 mod values;
 
-use crate::{DataType, ReduceOp, float_mode, reference};
+use crate::{DataType, Mantissa, ReduceOp, float_mode, reference};
 use values::mix;
 
 /// Elements per tile.
@@ -31,7 +31,18 @@ pub struct Pattern {
     ranks: usize,
     seed: u64,
     any_order: bool,
-    bf16_wire: bool,
+    data: Option<Data>,
+    wire: Option<Mantissa>,
+}
+
+/// What the inputs of a sum of f32, bf16 or f16 look like to a compressor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    /// Random signs, exponents and mantissas.
+    Random,
+    /// Heavy-tailed and partly alike among ranks. As f32 they are what bf16 autocast leaves, and
+    /// add up exactly in any order.
+    Gradients,
 }
 
 /// The wrong elements of a result.
@@ -49,7 +60,8 @@ pub struct Mismatch {
 impl Pattern {
     /// Inputs that only the left fold with one rounding reduces to the expected bits.
     pub fn new(data_type: DataType, op: ReduceOp, ranks: usize) -> Self {
-        Self { data_type, op, ranks: ranks.max(1), seed: 0, any_order: false, bf16_wire: false }
+        let ranks = ranks.max(1);
+        Self { data_type, op, ranks, seed: 0, any_order: false, data: None, wire: None }
     }
 
     /// Other contents, such as for a second job.
@@ -57,16 +69,20 @@ impl Pattern {
         Self { seed, ..self }
     }
 
-    /// Inputs whose partial results are all exact, in bf16 too if the type is f32. For MPI and NCCL's
-    /// ring, which promise no order, and for a wire that is not known.
+    /// Inputs with one result in any order, for MPI and NCCL's ring, which promise none.
     pub fn any_order(self) -> Self {
         Self { any_order: true, ..self }
     }
 
-    /// Expects an f32 sum's inputs and result to be rounded to bf16. Changes nothing for other types
-    /// and operations.
-    pub fn bf16_wire(self) -> Self {
-        Self { bf16_wire: (self.data_type, self.op) == (DataType::F32, ReduceOp::Sum), ..self }
+    /// For benchmarks: the plain values compress far better than real ones.
+    pub fn data(self, data: Data) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
+    /// Expects inputs and result to be rounded, where such a wire [does so](Mantissa::rounds). With
+    /// [`Pattern::any_order`] an element may also be exact, since NCCL cuts off short pieces.
+    pub fn wire(self, wire: Option<Mantissa>) -> Self {
+        Self { wire, ..self }
     }
 
     /// Writes a rank's input. A shorter buffer gets a prefix of a longer one's contents.
@@ -98,14 +114,25 @@ impl Pattern {
     pub fn verify(&self, round: u64, result: &[u8]) -> Result<(), Mismatch> {
         let size = self.data_type.size();
         let tile = self.result_tile(round, result.len());
-        let mut mismatch = None;
+        let (mut mismatch, mut exact) = (None, None);
         for (block, found) in result.chunks(TILE * size).enumerate() {
             let (tail, head) = self.rotated(round, block, &tile, found.len());
             if found.split_at(tail.len()) == (tail, head) {
                 continue;
             }
-            let pairs = found.chunks(size).zip(tail.chunks(size).chain(head.chunks(size)));
-            for (offset, (found, expected)) in pairs.enumerate().filter(|(_, (a, b))| a != b) {
+            let other = match self.wire.filter(|_| self.any_order) {
+                Some(_) => {
+                    exact.get_or_insert_with(|| self.wire(None).result_tile(round, result.len()))
+                }
+                None => &tile,
+            };
+            let (other_tail, other_head) = self.rotated(round, block, other, found.len());
+            let expected = tail.chunks(size).chain(head.chunks(size));
+            let others = other_tail.chunks(size).chain(other_head.chunks(size));
+            let elements = found.chunks(size).zip(expected).zip(others).enumerate();
+            for (offset, ((found, expected), _)) in
+                elements.filter(|(_, ((a, b), c))| a != b && a != c)
+            {
                 let first = mismatch.get_or_insert_with(|| Mismatch {
                     wrong: 0,
                     count: result.len().div_ceil(size),
@@ -154,17 +181,22 @@ impl Pattern {
     }
 
     fn result_tile(&self, round: u64, buffer_len: usize) -> Vec<u8> {
-        let on_wire = |mut tile: Vec<u8>| {
-            if self.bf16_wire {
-                values::round_to_bf16(&mut tile);
-            }
-            tile
+        let inputs = (0..self.ranks).map(|rank| self.input_tile(rank, round, buffer_len));
+        let Some(mantissa) =
+            self.wire.filter(|wire| wire.rounds(self.data_type, self.op, buffer_len))
+        else {
+            return self.fold(self.data_type, &Vec::from_iter(inputs));
         };
-        let tiles: Vec<_> =
-            (0..self.ranks).map(|rank| on_wire(self.input_tile(rank, round, buffer_len))).collect();
+        let rounded =
+            inputs.map(|tile| values::round(mantissa, &tile, self.data_type, DataType::F32));
+        let sum = self.fold(DataType::F32, &Vec::from_iter(rounded));
+        values::round(mantissa, &sum, DataType::F32, self.data_type)
+    }
+
+    fn fold(&self, data_type: DataType, tiles: &[Vec<u8>]) -> Vec<u8> {
         let inputs: Vec<_> = tiles.iter().map(Vec::as_slice).collect();
         let mut result = vec![0; inputs[0].len()];
-        reference::reduce_checked(self.data_type, self.op, &inputs, &mut result);
-        on_wire(result)
+        reference::reduce_checked(data_type, self.op, &inputs, &mut result);
+        result
     }
 }

@@ -2,9 +2,12 @@
 
 use half::{bf16, f16};
 
-use super::Pattern;
+use super::{Data, Pattern};
 use crate::fp8::{E4M3, E5M2};
-use crate::{DataType, ReduceOp};
+use crate::{DataType, Mantissa, ReduceOp, reference};
+
+/// Among random bits, one element in this many is such that every rank shows in its sum.
+const SUM_INTERVAL: usize = 32;
 
 /// Element `index` of SplitMix64's sequence for `key`.
 pub fn mix(key: u64, index: u64) -> u64 {
@@ -15,14 +18,22 @@ pub fn mix(key: u64, index: u64) -> u64 {
 }
 
 pub fn generate(pattern: &Pattern, key: u64, rank: usize, tile: &mut [u8]) {
-    let Pattern { data_type, ranks, .. } = *pattern;
+    let Pattern { data_type, op, ranks, data, any_order, .. } = *pattern;
+    let is_compressed = matches!(data_type, DataType::F32 | DataType::Bf16 | DataType::F16);
+    let data = data.filter(|_| is_compressed && op == ReduceOp::Sum);
     let rank_key = mix(key, rank as u64);
     let mut turn = (rank % ranks + key as usize % ranks) % ranks;
     for (index, element) in tile.chunks_exact_mut(data_type.size()).enumerate() {
         let (own, common) = (mix(rank_key, index as u64), mix(key.rotate_left(32), index as u64));
         let draw = Draw { pattern, turn, own, common };
-        let bits =
-            if data_type.is_float() { encode(data_type, draw.float()) } else { draw.integer() };
+        let bits = match data {
+            Some(Data::Random) if index % SUM_INTERVAL > 0 => draw.random_bits(),
+            Some(Data::Gradients) if data_type == DataType::F32 || !any_order => {
+                encode(data_type, draw.gradient())
+            }
+            _ if data_type.is_float() => encode(data_type, draw.float()),
+            _ => draw.integer(),
+        };
         element.iter_mut().zip(bits.to_le_bytes()).for_each(|(byte, value)| *byte = value);
         turn = if turn + 1 == ranks { 0 } else { turn + 1 };
     }
@@ -92,6 +103,37 @@ impl Draw<'_> {
         if self.is_negative() { -magnitude } else { magnitude }
     }
 
+    /// The rank at the front has a value so much larger than the others' that it is the sum.
+    fn random_bits(&self) -> u64 {
+        let (mantissa, largest_exponent) = match self.pattern.data_type {
+            DataType::F32 => (23, 253),
+            DataType::Bf16 => (7, 253),
+            _ => (10, 29),
+        };
+        let gap = mantissa + 4 + u64::from(self.pattern.ranks.next_power_of_two().ilog2());
+        let gap = gap.min(largest_exponent);
+        let front = gap + self.common % (largest_exponent + 1 - gap);
+        let exponent = if self.turn == 0 { front } else { (self.own >> 32) % (front + 1 - gap) };
+        let sign = (self.own & 1) << (8 * self.pattern.data_type.size() - 1);
+        sign | (exponent << mantissa) | ((self.own >> 1) % (1 << mantissa))
+    }
+
+    fn gradient(&self) -> f64 {
+        // The sum of four uniform values is close to normal.
+        let normal = |bits: u64| {
+            let parts = (0..4).map(|part| f64::from((bits >> (16 * part)) as i16));
+            parts.sum::<f64>() / 37_837.0
+        };
+        let scale = 0.5_f64.powi(mix(self.common, 0).trailing_zeros().min(3) as i32);
+        let value = scale * (normal(self.own) + 0.5 * normal(self.common));
+        // With nothing finer than this, f32 holds every partial sum of 256 ranks.
+        let on_grid = (value * 8192.0).round() / 8192.0 + 0.0;
+        match self.pattern.data_type {
+            DataType::F16 => on_grid,
+            _ => bf16::from_f64(on_grid).to_f64() / 4096.0,
+        }
+    }
+
     /// Whether two ranks add and take away a large value, which rounds off only what came before
     /// and between them. Without that, f32 would hold most sums of narrow types in any order.
     fn cancels(&self) -> bool {
@@ -149,8 +191,13 @@ pub fn describe(data_type: DataType, element: &[u8]) -> String {
     format!("{value} ({bits:#x})")
 }
 
-pub fn round_to_bf16(f32_bytes: &mut [u8]) {
-    for element in f32_bytes.as_chunks_mut().0 {
-        *element = bf16::from_f32(f32::from_le_bytes(*element)).to_f32().to_le_bytes();
-    }
+/// Both types are f32 or bf16.
+pub fn round(mantissa: Mantissa, tile: &[u8], from: DataType, to: DataType) -> Vec<u8> {
+    let rounded = tile.chunks_exact(from.size()).flat_map(|element| {
+        let mut wide = [0; 4];
+        wide[4 - element.len()..].copy_from_slice(element);
+        let value = reference::round(mantissa, f32::from_le_bytes(wide));
+        value.to_f32().to_le_bytes().into_iter().skip(4 - to.size())
+    });
+    rounded.collect()
 }

@@ -22,7 +22,7 @@ use std::mem::MaybeUninit;
 
 pub use self::interleave::Interleave;
 use crate::error::{check_shape, check_wire_lengths, prefix};
-use crate::{DataType, Error, MAX_INPUTS, ReduceOp, float_mode, reference};
+use crate::{DataType, Error, MAX_INPUTS, Mantissa, ReduceOp, float_mode, reference};
 
 /// An output this long would not stay in cache for its reader.
 const COLD_FROM: usize = 8 << 20;
@@ -123,14 +123,7 @@ impl Kernels {
         output: &mut [u8],
         is_cold: bool,
     ) -> Result<(), Error> {
-        check_shape(data_type, count, output.len())?;
-        // Clearing all 16 KiB would take longer than a small reduction.
-        let mut slots = [const { MaybeUninit::<&[u8]>::uninit() }; MAX_INPUTS];
-        for (index, slot) in slots[..count].iter_mut().enumerate() {
-            slot.write(prefix(index, input(index), output.len())?);
-        }
-        // SAFETY: the loop has written the first `count` slots.
-        match unsafe { slots[..count].assume_init_ref() } {
+        with_inputs(data_type, count, input, output, |inputs, output| match inputs {
             [only] => output.copy_from_slice(only),
             all => dispatch!(
                 self.for_type(data_type),
@@ -140,8 +133,7 @@ impl Kernels {
                 is_cold,
                 self.interleave
             ),
-        }
-        Ok(())
+        })
     }
 
     /// Sapphire Rapids and its heirs, known by AVX512-FP16, widen and add f16 faster in half-width
@@ -158,26 +150,42 @@ impl Kernels {
         self
     }
 
-    /// As [`crate::narrow_to_bf16`].
-    pub fn narrow_to_bf16(self, f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
+    /// As [`crate::narrow`].
+    pub fn narrow(
+        self,
+        mantissa: Mantissa,
+        f32_bytes: &[u8],
+        bf16_bytes: &mut [u8],
+    ) -> Result<(), Error> {
         check_wire_lengths(f32_bytes.len(), bf16_bytes.len())?;
-        dispatch!(self, wire::narrow, reference::narrow_checked, (f32_bytes, bf16_bytes));
+        dispatch!(self, wire::narrow, reference::narrow_checked, (mantissa, f32_bytes, bf16_bytes));
         Ok(())
     }
 
-    /// As [`Kernels::narrow_to_bf16`], for an output that is not in cache and that this core will not read.
-    pub fn narrow_non_temporal(self, f32_bytes: &[u8], bf16_bytes: &mut [u8]) -> Result<(), Error> {
-        check_wire_lengths(f32_bytes.len(), bf16_bytes.len())?;
-        dispatch!(
-            self,
-            wire::narrow_non_temporal,
-            reference::narrow_checked,
-            (f32_bytes, bf16_bytes)
-        );
-        Ok(())
+    /// As [`crate::narrow_sum`].
+    pub fn narrow_sum<I: AsRef<[u8]>>(
+        self,
+        mantissa: Mantissa,
+        inputs: &[I],
+        output: &mut [u8],
+    ) -> Result<(), Error> {
+        self.narrow_sum_indexed(mantissa, inputs.len(), &|index| inputs[index].as_ref(), output)
     }
 
-    /// Copies the start of `from` into such an output.
+    #[inline(never)]
+    fn narrow_sum_indexed<'a>(
+        self,
+        mantissa: Mantissa,
+        count: usize,
+        input: &dyn Fn(usize) -> &'a [u8],
+        output: &mut [u8],
+    ) -> Result<(), Error> {
+        with_inputs(DataType::Bf16, count, input, output, |inputs, output| {
+            dispatch!(self, wire::sum, reference::narrow_sum_checked, (mantissa, inputs, 0, output))
+        })
+    }
+
+    /// Copies the start of `from` into an output that is not in cache and that this core will not read.
     pub fn copy_non_temporal(self, from: &[u8], to: &mut [u8]) -> Result<(), Error> {
         let from = prefix(0, from, to.len())?;
         dispatch!(self, stream::copy, copy, (from, to), self.interleave);
@@ -190,6 +198,25 @@ impl Kernels {
         dispatch!(self, wire::widen, reference::widen_checked, (bf16_bytes, f32_bytes));
         Ok(())
     }
+}
+
+/// Checks the inputs, and gives `work` as much of each as the output holds.
+fn with_inputs<'a>(
+    data_type: DataType,
+    count: usize,
+    input: &dyn Fn(usize) -> &'a [u8],
+    output: &mut [u8],
+    work: impl FnOnce(&[&[u8]], &mut [u8]),
+) -> Result<(), Error> {
+    check_shape(data_type, count, output.len())?;
+    // Clearing all 16 KiB would take longer than a small reduction.
+    let mut slots = [const { MaybeUninit::<&[u8]>::uninit() }; MAX_INPUTS];
+    for (index, slot) in slots[..count].iter_mut().enumerate() {
+        slot.write(prefix(index, input(index), output.len())?);
+    }
+    // SAFETY: the loop has written the first `count` slots.
+    work(unsafe { slots[..count].assume_init_ref() }, output);
+    Ok(())
 }
 
 fn copy(from: &[u8], to: &mut [u8]) {

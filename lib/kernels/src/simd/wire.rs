@@ -1,26 +1,52 @@
-//! Converts between f32 and the bf16 that travels in its place. The lengths have been checked.
+//! The narrow wires: f32 rounded to a few mantissa bits, which travels as bf16. The lengths have
+//! been checked.
 
-use super::stream;
+use super::floats::{Bf16, Float, four};
 use super::vector::Vector;
-use crate::reference;
+use crate::{Mantissa, reference};
 
 const QUIET_BIT: u32 = 1 << 22;
 
-pub fn narrow<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
+pub fn narrow<S: Vector>(simd: S, mantissa: Mantissa, wide: &[u8], narrow: &mut [u8]) {
     simd.enabled(
         #[inline(always)]
-        move || narrow_inline(simd, wide, narrow),
+        move || {
+            let mut wide = wide.chunks_exact(S::BYTES);
+            let mut narrow = narrow.chunks_exact_mut(S::BYTES / 2);
+            for (from, to) in (&mut wide).zip(&mut narrow) {
+                simd.store_u16(to, simd.shr(round(simd, mantissa, simd.load(from)), 16));
+            }
+            reference::narrow_checked(mantissa, wide.remainder(), narrow.into_remainder());
+        },
     );
 }
 
-/// Unlike a copy, this gains from several streams on an EPYC too.
-pub fn narrow_non_temporal<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
-    stream::convert::<S, { stream::SEVERAL_STREAMS }, 2, 2>(
-        simd,
-        wide,
-        narrow,
+pub fn sum<S: Vector>(
+    simd: S,
+    mantissa: Mantissa,
+    inputs: &[&[u8]],
+    mut start: usize,
+    output: &mut [u8],
+) {
+    simd.enabled(
         #[inline(always)]
-        move |wide, narrow| narrow_inline(simd, wide, narrow),
+        move || {
+            let [first, others @ ..] = inputs else { return };
+            let mut blocks = output.chunks_exact_mut(2 * S::BYTES);
+            for block in &mut blocks {
+                let range = start..start + block.len();
+                let mut sums = Bf16::widen(simd, &first[range.clone()]);
+                for input in others {
+                    let values = Bf16::widen(simd, &input[range.clone()]);
+                    sums = four!(|index| simd.add_f32(sums[index], values[index]));
+                }
+                let [a, b, c, d] = four!(|index| round(simd, mantissa, sums[index]));
+                simd.store(block, simd.or(simd.shr(a, 16), b));
+                simd.store(&mut block[S::BYTES..], simd.or(simd.shr(c, 16), d));
+                start = range.end;
+            }
+            reference::narrow_sum_checked(mantissa, inputs, start, blocks.into_remainder());
+        },
     );
 }
 
@@ -38,24 +64,13 @@ pub fn widen<S: Vector>(simd: S, narrow: &[u8], wide: &mut [u8]) {
     );
 }
 
+/// To nearest even.
 #[inline(always)]
-fn narrow_inline<S: Vector>(simd: S, wide: &[u8], narrow: &mut [u8]) {
-    let mut wide = wide.chunks_exact(S::BYTES);
-    let mut narrow = narrow.chunks_exact_mut(S::BYTES / 2);
-    for (from, to) in (&mut wide).zip(&mut narrow) {
-        let v = simd.load(from);
-        // Rounding or truncating a NaN could turn it into a number.
-        let quiet = simd.or(v, simd.splat(QUIET_BIT));
-        simd.store_u16(to, simd.shr(simd.if_nan(v, quiet, round_high_half(simd, v)), 16));
-    }
-    if !wide.remainder().is_empty() {
-        reference::narrow_checked(wide.remainder(), narrow.into_remainder());
-    }
-}
-
-/// Leaves the nearest even bf16 in the high half of each lane, unless it is a NaN with low bits set.
-#[inline(always)]
-fn round_high_half<S: Vector>(simd: S, v: S::V) -> S::V {
-    let is_odd = simd.mask(simd.shr(v, 16), 1);
-    simd.add(simd.add(v, simd.splat(0x7fff)), is_odd)
+fn round<S: Vector>(simd: S, mantissa: Mantissa, v: S::V) -> S::V {
+    let dropped = mantissa.dropped();
+    let is_odd = simd.mask(simd.shr(v, dropped), 1);
+    let carried = simd.add(simd.add(v, simd.splat((1 << (dropped - 1)) - 1)), is_odd);
+    // Rounding or truncating a NaN could turn it into a number.
+    let quiet = simd.or(v, simd.splat(QUIET_BIT));
+    simd.mask(simd.if_nan(v, quiet, carried), !0 << dropped)
 }

@@ -4,7 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 use fastrand::Rng;
-use sumcast_kernels::{DataType, Kernels, ReduceOp, narrow_to_bf16, widen_from_bf16};
+use sumcast_kernels::{DataType, Kernels, Mantissa, ReduceOp, widen_from_bf16};
 
 use crate::support::reduced;
 
@@ -25,7 +25,7 @@ fn from_bytes(bytes: &[u8]) -> Vec<f32> {
 
 fn narrow(values: &[f32]) -> Vec<u8> {
     let mut narrow = vec![0; 2 * values.len()];
-    narrow_to_bf16(&to_bytes(values), &mut narrow).unwrap();
+    sumcast_kernels::narrow(Mantissa::BF16, &to_bytes(values), &mut narrow).unwrap();
     narrow
 }
 

@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, Interleave, Kernels, MAX_INPUTS, ReduceOp, reference};
+use sumcast_kernels::{DataType, Interleave, Kernels, MAX_INPUTS, Mantissa, ReduceOp, reference};
 
 use crate::support::{assert_same, every_case, pack, random_input, special_values};
 
@@ -115,23 +115,17 @@ fn short_outputs_non_temporal() {
 }
 
 #[test]
-fn copies_and_the_wire_non_temporal() {
+fn non_temporal_copies() {
     let mut rng = Rng::with_seed(7);
     for _ in 0..500 {
         let (count, shift) = (rng.usize(..2000), rng.usize(..4));
         let wide = &random_input(&mut rng, DataType::F32, count + 1)[shift..][..4 * count];
-        let mut narrow = vec![0; 2 * count];
-        Kernels::available().last().unwrap().narrow_to_bf16(wide, &mut narrow).unwrap();
         for kernels in with_either_fronts() {
             let len = rng.usize(..=wide.len());
             let copy = written(rng.usize(..64), len, |output| {
                 kernels.copy_non_temporal(wide, output).unwrap();
             });
             assert!(copy == wide[..len], "{kernels:?}: a copy of {len} bytes");
-            let found = written(rng.usize(..64), 2 * count, |output| {
-                kernels.narrow_non_temporal(wide, output).unwrap();
-            });
-            assert!(found == narrow, "{kernels:?}: {count} elements");
         }
     }
     assert!(Kernels::fastest().copy_non_temporal(&[0; 7], &mut [0; 8]).is_err());
@@ -145,7 +139,7 @@ fn the_wire_at_any_count_and_alignment() {
         let wide = &random_input(&mut rng, DataType::F32, count + 1)[count % 4..][..4 * count];
         let mut convert = |kernels: Kernels| {
             let narrow = written(rng.usize(..64), 2 * count, |output| {
-                kernels.narrow_to_bf16(wide, output).unwrap();
+                kernels.narrow(Mantissa::ALL[count % 7], wide, output).unwrap();
             });
             let back = written(rng.usize(..64), 4 * count, |output| {
                 kernels.widen_from_bf16(&narrow, output).unwrap();

@@ -161,7 +161,7 @@ fn every_bf16_on_the_wire() {
     let widened = pack(F32, (0..1 << 16).map(|code| table.decode(code).to_bits().into()));
     for kernels in Kernels::available() {
         let mut found = vec![0; expected.len()];
-        kernels.narrow_to_bf16(&wide, &mut found).unwrap();
+        kernels.narrow(sumcast_kernels::Mantissa::BF16, &wide, &mut found).unwrap();
         assert_same(Bf16, &found, &expected, &format!("{kernels}: narrow"));
         let mut found = vec![0xa5; widened.len()];
         kernels.widen_from_bf16(&codes, &mut found).unwrap();

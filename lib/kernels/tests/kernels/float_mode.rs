@@ -78,10 +78,13 @@ fn results_ignore_the_mode() {
 #[test]
 fn the_wire_ignores_the_mode() {
     let wide = crate::support::pack(DataType::F32, (0..1000).map(|index| index * 0x4000));
+    let mantissa = sumcast_kernels::Mantissa::BF16;
     for kernels in Kernels::available() {
         let narrowed = || {
             let mut narrow = vec![0; 2000];
-            kernels.narrow_to_bf16(&wide, &mut narrow).map(|()| narrow)
+            kernels.narrow(mantissa, &wide, &mut narrow).unwrap();
+            let mut sum = vec![0; 2000];
+            kernels.narrow_sum(mantissa, &[&narrow, &narrow], &mut sum).map(|()| (narrow, sum))
         };
         for mode in MODES {
             assert_eq!(under(mode, narrowed), narrowed(), "{kernels}: mode {mode:#x}");

@@ -1,7 +1,7 @@
 //! Codes, names and refusals.
 
 use sumcast_kernels::DataType::{self, *};
-use sumcast_kernels::{Error, Kernels, ReduceOp, narrow_to_bf16, reduce, widen_from_bf16};
+use sumcast_kernels::{Error, Kernels, Mantissa, ReduceOp, narrow, reduce, widen_from_bf16};
 
 #[test]
 fn codes_are_nccls() {
@@ -33,8 +33,8 @@ fn bad_shapes_are_refused_before_anything_is_written() {
     assert_eq!(sum(&[&[0; 8][..]; 1025], 8), Err(Error::TooManyInputs(1025)));
     assert_eq!(sum(&[&[0; 8]], 6), Err(Error::PartialElement { len: 6, data_type: F32 }));
     assert_eq!(sum(&[&[0; 8], &[0; 4]], 8), Err(Error::ShortInput { index: 1, len: 4, needed: 8 }));
-    assert!(narrow_to_bf16(&[0; 12], &mut output).is_err());
-    assert!(narrow_to_bf16(&[0; 6], &mut output[..3]).is_err());
+    assert!(narrow(Mantissa::BF16, &[0; 12], &mut output).is_err());
+    assert!(narrow(Mantissa::BF16, &[0; 6], &mut output[..3]).is_err());
     assert!(widen_from_bf16(&[0; 2], &mut output).is_err());
     assert_eq!(output, [7; 8]);
 }

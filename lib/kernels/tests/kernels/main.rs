@@ -5,5 +5,6 @@ mod agreement;
 mod definition;
 mod float_mode;
 mod interface;
+mod narrow;
 mod patterns;
 mod support;

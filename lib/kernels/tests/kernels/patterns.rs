@@ -1,7 +1,7 @@
 //! The patterns accept the right result and catch the ways in which an all-reduce goes wrong.
 
-use sumcast_kernels::pattern::Pattern;
-use sumcast_kernels::{DataType, Kernels, ReduceOp, narrow_to_bf16, widen_from_bf16};
+use sumcast_kernels::pattern::{Data, Pattern};
+use sumcast_kernels::{DataType, Kernels, Mantissa, ReduceOp, narrow, narrow_sum, widen_from_bf16};
 
 use crate::support::{bits, every_case, is_nan, reduced};
 
@@ -110,23 +110,37 @@ fn any_order_survives_a_ring_that_rounds_at_every_hop() {
 }
 
 #[test]
-fn the_bf16_wire_has_its_own_result() {
+fn each_narrow_wire_has_its_own_result_for_large_sums() {
+    const COUNT: usize = 16_384;
     let exact = Pattern::new(DataType::F32, ReduceOp::Sum, 5);
-    let through_wire = |pattern| {
-        let narrow = |input: Vec<u8>| {
-            let mut narrow = vec![0; 10_000];
-            narrow_to_bf16(&input, &mut narrow).unwrap();
-            narrow
+    for mantissa in Mantissa::ALL {
+        let narrowed = |input: Vec<u8>| {
+            let mut narrowed = vec![0; 2 * COUNT];
+            narrow(mantissa, &input, &mut narrowed).map(|()| narrowed).unwrap()
         };
-        let inputs: Vec<_> = inputs(pattern, 5, 5000).into_iter().map(narrow).collect();
-        let sum = reduced(Kernels::fastest(), DataType::Bf16, ReduceOp::Sum, &inputs);
-        let mut result = vec![0; 20_000];
+        let inputs: Vec<_> = inputs(exact, 5, COUNT).into_iter().map(narrowed).collect();
+        let (mut sum, mut result) = (vec![0; 2 * COUNT], vec![0; 4 * COUNT]);
+        narrow_sum(mantissa, &inputs, &mut sum).unwrap();
         widen_from_bf16(&sum, &mut result).unwrap();
-        result
-    };
-    assert_eq!(exact.bf16_wire().verify(3, &through_wire(exact)), Ok(()));
-    assert!(exact.verify(3, &through_wire(exact)).is_err());
-    assert_eq!(exact.any_order().verify(3, &through_wire(exact.any_order())), Ok(()));
-    let max = Pattern::new(DataType::F32, ReduceOp::Max, 5);
-    assert_eq!(max.bf16_wire().expected(0, 100), max.expected(0, 100));
+        let fits = |wire| exact.wire(wire).verify(3, &result).is_ok();
+        assert!(!fits(None) && Mantissa::ALL.iter().all(|&it| fits(Some(it)) == (it == mantissa)));
+        let wire = Some(mantissa);
+        assert_eq!(exact.wire(wire).expected(0, COUNT - 1), exact.expected(0, COUNT - 1));
+        let max = Pattern::new(DataType::F32, ReduceOp::Max, 5);
+        assert_eq!(max.wire(wire).expected(0, COUNT), max.expected(0, COUNT));
+    }
+}
+
+#[test]
+fn benchmark_data_adds_up_alike_in_reverse_order_and_when_each_step_rounds() {
+    for data in [Data::Random, Data::Gradients] {
+        for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
+            for ranks in [2, 7, 64] {
+                let pattern = Pattern::new(data_type, ReduceOp::Sum, ranks).any_order().data(data);
+                let add = |a, b| reduced(Kernels::fastest(), data_type, ReduceOp::Sum, &[a, b]);
+                let sum = inputs(pattern, ranks, 4096).into_iter().rev().reduce(add).unwrap();
+                assert_eq!(pattern.verify(3, &sum), Ok(()), "{data:?} {data_type} {ranks}");
+            }
+        }
+    }
 }

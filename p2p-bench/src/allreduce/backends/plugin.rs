@@ -1,6 +1,7 @@
 //! Any NCCL plugin's CollNet table, driven as NCCL's proxy thread drives it: a window of chunks.
 
 use anyhow::{Context, Result, ensure};
+use sumcast_kernels::Mantissa;
 use sumcast_nccl_abi::loader::{CollComm, CollNet, Device, Plugin, Span, set_log_sink};
 use sumcast_nccl_abi::tables::Handle;
 use sumcast_nccl_settings::Environment;
@@ -96,7 +97,12 @@ impl Backend for CollNetRank {
         let spans = spans.map(|buffer| self.buffers[buffer as usize].slice(0, len));
         let (mut started, mut backoff) = (0, Backoff::start());
         while started < len || self.comm.in_flight() > 0 {
-            let [input, output] = spans.map(|span| span.slice(started, chunk));
+            // A narrow wire would leave a short last call exact, so the one before makes room.
+            let tail = len.saturating_sub(started + chunk);
+            let is_short =
+                (1..Mantissa::EXACT_BELOW).contains(&tail) && chunk >= 2 * Mantissa::EXACT_BELOW;
+            let call = if is_short { chunk - Mantissa::EXACT_BELOW } else { chunk };
+            let [input, output] = spans.map(|span| span.slice(started, call));
             if started < len
                 && self.comm.in_flight() < self.window
                 && self.comm.all_reduce(input, output, point.data_type, point.op)?

@@ -5,8 +5,8 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use sumcast_allreduce::{Group, Rendezvous, ServerName, Settings, Wire, WorkerShards};
-use sumcast_kernels::pattern::Pattern;
+use sumcast_allreduce::{Group, Rendezvous, ServerName, Settings, WorkerShards};
+use sumcast_kernels::pattern::{Data, Pattern};
 use sumcast_kernels::{DataType, ReduceOp};
 
 use super::clock::{Clock, Round};
@@ -65,8 +65,9 @@ impl Load {
         let meetings = (0..self.ranks).map(listen).collect::<Result<Vec<_>, _>>()?;
         let handles: Vec<_> = meetings.iter().map(Rendezvous::handle).collect();
         let data_type = if self.bf16 { DataType::Bf16 } else { DataType::F32 };
-        let pattern = Pattern::new(data_type, ReduceOp::Sum, self.ranks);
-        let pattern = if settings.wire == Wire::Bf16 { pattern.bf16_wire() } else { pattern };
+        // The echo moves every byte, so these must not shrink.
+        let pattern = Pattern::new(data_type, ReduceOp::Sum, self.ranks).data(Data::Random);
+        let pattern = pattern.wire(settings.wire.mantissa());
         let shapes = on_threads(meetings, |rank, meeting| {
             let group = Group::connect(meeting, &handles, rank, Ok(settings.clone()))?;
             // With one input it does not matter which caller's operation meets which.
@@ -85,7 +86,8 @@ impl Load {
                 connections: links.tcp,
                 threads: links.io_threads,
                 slice_bytes: links.geometry.slice_bytes as usize,
-                window_bytes: links.geometry.window_bytes() as usize,
+                window_bytes: links.geometry.plain_window as usize
+                    * links.geometry.slice_bytes as usize,
             })
         })?;
         shapes.first().copied().context("there is no rank")
