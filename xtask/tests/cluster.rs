@@ -60,7 +60,13 @@ fn names_in(folder: &Path) -> Vec<String> {
 fn figures_come_from_capped_links() {
     let (succeeded, results, scratch) = Bench::start(&["link", "scaling"]).finish();
     assert!(succeeded, "{results:#}");
-    assert_eq!(results["format_version"], 1);
+    // As release 0.1.0 wrote it.
+    let stored: Value = serde_json::from_str(include_str!("v1/results.json")).unwrap();
+    assert_eq!(results["format_version"], stored["format_version"]);
+    for part in ["", "/setup", "/findings/0"] {
+        let mut names = stored.pointer(part).unwrap().as_object().unwrap().keys();
+        assert!(names.all(|name| results.pointer(part).unwrap().get(name).is_some()), "{part}");
+    }
     assert_eq!(results["findings"].as_array().unwrap().len(), 2 + 5);
     let tcp = results["findings"][0]["figures"]["tcp_bits_per_second"].as_f64().unwrap();
     assert!(tcp > 0.0 && tcp < 2.0 * 100e6, "{tcp}");

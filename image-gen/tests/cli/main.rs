@@ -10,4 +10,5 @@ mod packages;
 mod recipes;
 mod refusals;
 mod rendering;
+mod stored;
 mod support;

@@ -15,4 +15,5 @@ mod nccl;
 mod nvml;
 mod site;
 mod spec;
+mod stored;
 mod support;

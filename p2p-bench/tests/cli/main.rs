@@ -12,4 +12,5 @@ mod matrix;
 mod reports;
 mod run;
 mod stand_ins;
+mod stored;
 mod support;

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Job, Outcome, local, read_json};
+use crate::support::{Job, Outcome, assert_keeps, local, read_json};
 
 const NIXLBENCH: &str =
     "Block Size (B)  Batch Size  B/W (GB/Sec)  Avg Lat. (us)\n4096  1  0.5  8.0\n";
-/// As version 1 wrote it. It must open in every later release.
-const VERSION_1: &str = include_str!("version_1.json");
+/// A p2p_run.json with one row of round figures.
+const ONE_ROW: &str = include_str!("one_row.json");
 
 fn text(folder: &Path, name: &str) -> String {
     fs::read_to_string(folder.join(name)).unwrap()
@@ -18,25 +18,6 @@ fn text(folder: &Path, name: &str) -> String {
 
 fn report(folder: &Path, flags: &[&str]) -> Outcome {
     local(&[&["report", "--output-dir", folder.to_str().unwrap()], flags].concat())
-}
-
-/// `saved` may have more fields, and JSON may cost a figure its last bit.
-#[track_caller]
-fn assert_keeps(saved: &Value, stored: &Value) {
-    match (saved, stored) {
-        (_, Value::Object(fields)) => {
-            fields.iter().for_each(|(name, field)| assert_keeps(&saved[name], field));
-        }
-        (Value::Array(saved), Value::Array(stored)) => {
-            assert_eq!(saved.len(), stored.len());
-            saved.iter().zip(stored).for_each(|(saved, stored)| assert_keeps(saved, stored));
-        }
-        (Value::Number(saved), Value::Number(stored)) => {
-            let [saved, stored] = [saved, stored].map(|number| number.as_f64().unwrap());
-            assert!((saved - stored).abs() <= 1e-12 * stored, "{saved} was {stored}");
-        }
-        _ => assert_eq!(saved, stored),
-    }
 }
 
 fn assert_has_every_report(folder: &Path, rows: usize) {
@@ -104,7 +85,7 @@ fn allreduce_gets_the_same_reports() {
 fn a_log_joins_stored_results_once_and_its_name_stays_text() {
     let out = tempfile::tempdir().unwrap();
     let (folder, log) = (out.path(), out.path().join("bench.log"));
-    fs::write(folder.join("p2p_run.json"), VERSION_1).unwrap();
+    fs::write(folder.join("p2p_run.json"), ONE_ROW).unwrap();
     fs::write(&log, [b"\xff\n", NIXLBENCH.as_bytes()].concat()).unwrap();
     for _ in 0..2 {
         let outcome = report(folder, &["--from-log", &format!("@<script>|x={}", log.display())]);
@@ -112,7 +93,7 @@ fn a_log_joins_stored_results_once_and_its_name_stays_text() {
     }
     assert_has_every_report(folder, 2);
     let (stored, saved): (Value, _) =
-        (serde_json::from_str(VERSION_1).unwrap(), read_json(&folder.join("p2p_run.json")));
+        (serde_json::from_str(ONE_ROW).unwrap(), read_json(&folder.join("p2p_run.json")));
     assert_keeps(&saved["rows"][0], &stored["rows"][0]);
     assert_keeps(&saved["machines"], &stored["machines"]);
     assert!(text(folder, "p2p_results.csv").contains("\n'@<script>|x,4096,"));
@@ -205,9 +186,9 @@ fn benchp2ps_folder_is_read_but_its_reports_are_not_replaced_unasked() {
 fn compare_fails_only_on_a_regression_beyond_the_noise() {
     let out = tempfile::tempdir().unwrap();
     let [old, new] = ["p2p_run.json", "new.json"].map(|name| out.path().join(name));
-    fs::write(old, VERSION_1).unwrap();
+    fs::write(old, ONE_ROW).unwrap();
     let compare = |pointer: &str, change: fn(f64) -> Value| {
-        let mut results: Value = serde_json::from_str(VERSION_1).unwrap();
+        let mut results: Value = serde_json::from_str(ONE_ROW).unwrap();
         let field = results.pointer_mut(pointer).unwrap();
         *field = change(field.as_f64().unwrap());
         fs::write(&new, results.to_string()).unwrap();

@@ -26,6 +26,25 @@ pub fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
+/// `saved` may have more fields, and JSON may cost a figure its last bit.
+#[track_caller]
+pub fn assert_keeps(saved: &Value, stored: &Value) {
+    match (saved, stored) {
+        (_, Value::Object(fields)) => {
+            fields.iter().for_each(|(name, field)| assert_keeps(&saved[name], field));
+        }
+        (Value::Array(saved), Value::Array(stored)) => {
+            assert_eq!(saved.len(), stored.len());
+            saved.iter().zip(stored).for_each(|(saved, stored)| assert_keeps(saved, stored));
+        }
+        (Value::Number(saved), Value::Number(stored)) => {
+            let [saved, stored] = [saved, stored].map(|number| number.as_f64().unwrap());
+            assert!((saved - stored).abs() <= 1e-12 * stored, "{saved} was {stored}");
+        }
+        _ => assert_eq!(saved, stored),
+    }
+}
+
 /// The plugin and the server. Cargo builds neither for this crate's tests.
 static ARTEFACTS: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
     if let [Some(plugin), Some(server)] =

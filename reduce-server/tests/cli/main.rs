@@ -15,6 +15,7 @@ mod plan;
 mod run;
 mod serve;
 mod status;
+mod stored;
 mod subgroups;
 mod support;
 mod trace;

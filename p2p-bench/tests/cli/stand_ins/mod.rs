@@ -1,6 +1,7 @@
 //! Stand-ins for what needs a GPU. They check our side of each call, and say nothing of the real thing.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
@@ -24,6 +25,10 @@ impl StandIns {
             fs::write(folder.path().join(engine).join("engine.json"), manifest).unwrap();
         }
         Self(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
     }
 
     pub fn with_gpus(self) -> Self {
