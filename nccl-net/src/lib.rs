@@ -1,6 +1,6 @@
 //! The Sumcast plugin for NCCL: its net, CollNet and tuner tables.
 //!
-//! [`abi`] holds all that faces C, in every version. The other modules know no version.
+//! `abi` holds all that faces C, in every version. The other modules know no version.
 
 mod abi;
 mod collnet;

@@ -19,7 +19,7 @@ use report::{Report, Server};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  reduce-server status red1,red2 --token-file /shared/token")]
 pub struct Args {
-    /// One or more servers: host[:port],... [default: SUMCAST_SERVERS, or 127.0.0.1]
+    /// One or more servers: `host[:port],...` [default: SUMCAST_SERVERS, or 127.0.0.1]
     #[arg(value_name = "ADDR")]
     servers: Vec<String>,
 

@@ -6,21 +6,20 @@ use anyhow::{Context, Result};
 
 use crate::command::{CommandExt, find_program, is_root};
 
-/// p2p-bench links Open MPI. Its bindings and those of verbs are generated with libclang.
-pub const BUILD: &[&str] = &[
-    "cmake",
-    "libclang-dev",
-    "libibverbs-dev",
-    "libopenmpi-dev",
-    "openmpi-bin",
-    "pkg-config",
-    "python3",
-];
+/// The bindings of verbs, and those of MPI, are generated with libclang.
+pub const VERBS: &[&str] = &["cmake", "libclang-dev", "libibverbs-dev", "pkg-config", "python3"];
+/// p2p-bench links Open MPI.
+pub const MPI: &[&str] = &["libopenmpi-dev", "openmpi-bin"];
 pub const CHROOT: &[&str] = &["debian-archive-keyring", "gnupg", "mmdebstrap"];
 /// What `p2p-bench install` and Mooncake's wheel expect of the system.
 pub const ENGINES: &[&str] = &["libcurl4", "libibverbs1", "libnuma1", "python3", "python3-venv"];
 pub const CONTAINERS: &[&str] = &["binutils", "podman", "runc"];
 pub const NAMESPACES: &[&str] = &["iperf3", "iproute2", "nftables"];
+
+/// All that the workspace needs to build with all its features.
+pub fn install_for_build() -> Result<()> {
+    install(&[VERBS, MPI].concat())
+}
 
 pub fn install(packages: &[&str]) -> Result<()> {
     if packages.is_empty() {

@@ -10,7 +10,7 @@ use crate::packages;
 use crate::workspace::Workspace;
 
 pub fn build(workspace: &Workspace) -> Result<Artefacts> {
-    packages::install(packages::BUILD)?;
+    packages::install_for_build()?;
     workspace.cargo().args(["build", "--release", "--workspace", "--all-features"]).run()?;
 
     let artefacts = Artefacts { folder: workspace.target.join("release") };

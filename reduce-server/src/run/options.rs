@@ -15,7 +15,7 @@ use crate::plan;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// host[:port],... or ranges such as red[0-3]. With none, the workers reduce among themselves
+    /// `host[:port],...` or ranges such as red[0-3]. With none, the workers reduce among themselves
     /// [default: SUMCAST_SERVERS]
     #[arg(long, value_name = "LIST")]
     servers: Vec<String>,

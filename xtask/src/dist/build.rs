@@ -21,7 +21,7 @@ pub const OLD_GLIBC: Version = Version([2, 28, 0]);
 
 /// Also returns the glibc that it was linked with, unless that is the host's.
 pub fn release(workspace: &Workspace) -> Result<(Artefacts, Option<Version>)> {
-    packages::install(packages::BUILD)?;
+    packages::install_for_build()?;
     let mut cargo = workspace.cargo();
     cargo.args(["build", "--locked", "--release", "--workspace", "--all-features", "--lib"]);
     cargo.args(PROGRAMS.iter().flat_map(|name| ["--bin", name]));

@@ -1,7 +1,4 @@
-//! Builds the workspace's test executables once, and runs them.
-//!
-//! `cargo test -p` for each suite would resolve features anew each time, and rebuild the
-//! dependencies whose features differ.
+//! Builds test executables, and runs them.
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -10,6 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::selection::Selection;
 use crate::artefacts::Artefacts;
 use crate::command::CommandExt;
 use crate::packages;
@@ -23,19 +21,31 @@ pub struct Executable {
     products: Vec<(String, PathBuf)>,
 }
 
-pub fn build(workspace: &Workspace) -> Result<Vec<Executable>> {
-    packages::install(packages::BUILD)?;
-    build_targets(workspace, &["--workspace", "--all-features", "--examples"])
+pub(super) fn build(workspace: &Workspace, selection: &Selection) -> Result<Vec<Executable>> {
+    if selection.needs_mpi() {
+        packages::install_for_build()?;
+    } else if selection.needs_verbs(&workspace.packages) {
+        packages::install(packages::VERBS)?;
+    }
+    build_with(workspace, selection, &["--all-features"])
 }
 
 /// For a task that needs only these, and none of the system's libraries.
 pub fn build_packages(workspace: &Workspace, names: &[&str]) -> Result<Vec<Executable>> {
-    build_targets(workspace, &Vec::from_iter(names.iter().flat_map(|&name| ["--package", name])))
+    build_with(workspace, &Selection::with_all_tests(names), &[])
 }
 
-fn build_targets(workspace: &Workspace, selection: &[&str]) -> Result<Vec<Executable>> {
+fn build_with(
+    workspace: &Workspace,
+    selection: &Selection,
+    features: &[&str],
+) -> Result<Vec<Executable>> {
     let mut cargo = workspace.cargo();
-    cargo.arg("build").args(selection).args(["--lib", "--bins", "--tests"]);
+    cargo
+        .arg("build")
+        .args(selection.package_flags())
+        .args(features)
+        .args(selection.target_flags());
     cargo.arg("--message-format=json-render-diagnostics");
     eprintln!("$ {}", cargo.line());
     let messages = cargo.stderr(Stdio::inherit()).read()?;

@@ -1,9 +1,11 @@
 //! `cargo xtask test`: runs the suites and sums them up.
 
 pub mod executables;
+mod lints;
 mod neon;
 mod python;
 mod rdma;
+mod selection;
 mod suites;
 mod valgrind;
 
@@ -33,13 +35,16 @@ pub fn run(options: &Options) -> Result<()> {
     let named = !options.suites.is_empty();
     let suites = if named { &options.suites } else { Suite::value_variants() };
     let in_ci = std::env::var("CI").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    let mut runner = Runner::new(Workspace::find()?);
+    let obstacles = Vec::from_iter(suites.iter().map(|&suite| (suite, suite.obstacle())));
+    let runnable = obstacles.iter().filter(|(_, obstacle)| obstacle.is_none());
+    let workspace = Workspace::find()?;
+    let mut runner = Runner::new(&workspace, &Vec::from_iter(runnable.map(|&(suite, _)| suite)));
 
     let mut outcomes = Vec::new();
-    for &suite in suites {
+    for (suite, obstacle) in obstacles {
         eprintln!("\n=== {suite} ===");
         let start = Instant::now();
-        let outcome = match suite.obstacle() {
+        let outcome = match obstacle {
             Some(obstacle) => blocked(suite, obstacle, in_ci),
             None => runner
                 .run(suite)
@@ -57,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
             Outcome::Skipped(detail) => (&mut skipped, "skipped", *detail),
         };
         *count += 1;
-        println!("{:<11} {word:<8} {:>4} s  {detail}", suite.to_string(), time.as_secs());
+        println!("{:<12} {word:<8} {:>4} s  {detail}", suite.to_string(), time.as_secs());
     }
     println!("suites: {passed} passed, {failed} failed, {skipped} skipped");
     ensure!(failed == 0, "{failed} of {} suites failed", outcomes.len());

@@ -11,7 +11,7 @@ use crate::workspace::Workspace;
 /// The test targets that only this suite runs. Their tests are all marked as ignored.
 pub const ONLY_RDMA: &str = "verbs";
 /// The test targets that run over TCP in other suites, and over verbs here.
-const ANY_TRANSPORT: [&str; 2] = ["transport", "steady_state"];
+pub const ANY_TRANSPORT: [&str; 2] = ["transport", "steady_state"];
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 pub fn run(workspace: &Workspace, executables: &[Executable]) -> Result<String> {

@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 
 use super::executables::{self, Executable, Tally};
-use super::{neon, python, rdma, valgrind};
+use super::selection::Selection;
+use super::{lints, neon, python, rdma, valgrind};
 use crate::command::{CommandExt, is_root};
 use crate::images::containers::{self, Sandbox};
 use crate::images::generated;
@@ -21,8 +22,14 @@ pub enum Suite {
     Fmt,
     /// ruff and mypy
     Python,
+    /// cargo-deny on the dependencies' licences and sources
+    Dependencies,
+    /// actionlint on the GitHub workflow
+    Workflow,
     /// clippy on all targets, warnings denied
     Clippy,
+    /// `cargo doc`, warnings denied
+    Rustdoc,
     /// The crates in lib/ and xtask, and all documentation examples
     Libs,
     /// The NEON kernels, under qemu unless this is an Arm machine
@@ -89,10 +96,16 @@ impl Suite {
             _ if executable.name == rdma::ONLY_RDMA => Self::Rdma,
             "sumcast-allreduce" if executable.name == "simulation" => Self::Simulation,
             "xtask" if executable.name == "docs" => Self::Docs,
+            "node-setup" if executable.name == "chroot" => Self::Provision,
+            package => Self::of_package(package),
+        }
+    }
+
+    pub fn of_package(name: &str) -> Self {
+        match name {
             "reduce-server" => Self::Server,
             "nccl-net" => Self::Plugin,
             "p2p-bench" => Self::P2pBench,
-            "node-setup" if executable.name == "chroot" => Self::Provision,
             "node-setup" => Self::NodeSetup,
             "image-gen" => Self::ImageGen,
             _ => Self::Libs,
@@ -106,47 +119,43 @@ impl fmt::Display for Suite {
     }
 }
 
-pub struct Runner {
-    workspace: Workspace,
+pub struct Runner<'a> {
+    workspace: &'a Workspace,
+    selection: Selection<'a>,
     built: Option<Result<Vec<Executable>>>,
     sandbox: Option<Result<Sandbox>>,
 }
 
-impl Runner {
-    pub fn new(workspace: Workspace) -> Self {
-        Self { workspace, built: None, sandbox: None }
+impl<'a> Runner<'a> {
+    /// `suites` are all that it will run.
+    pub fn new(workspace: &'a Workspace, suites: &[Suite]) -> Self {
+        let selection = Selection::for_suites(suites, &workspace.packages);
+        Self { workspace, selection, built: None, sandbox: None }
     }
 
     /// Returns a few words on what passed.
     pub fn run(&mut self, suite: Suite) -> Result<String> {
         match suite {
             Suite::Fmt => self.workspace.cargo().args(["fmt", "--all", "--check"]).run()?,
-            Suite::Python => python::lint(&self.workspace)?,
-            Suite::Neon => return neon::run(&self.workspace),
-            Suite::Clippy => {
-                packages::install(packages::BUILD)?;
-                let mut clippy = self.workspace.cargo();
-                clippy.args(["clippy", "--workspace", "--all-features", "--all-targets"]);
-                clippy.args(["--", "--deny", "warnings"]).run()?;
-                // The driver's stand-in for a build with no RDMA is the only code that this leaves out.
-                let mut plain = self.workspace.cargo();
-                plain
-                    .args(["clippy", "--package", "sumcast-fabric", "--", "--deny", "warnings"])
-                    .run()?;
-            }
+            Suite::Python => python::lint(self.workspace)?,
+            Suite::Neon => return neon::run(self.workspace),
+            Suite::Dependencies => lints::dependencies(self.workspace)?,
+            Suite::Workflow => lints::workflow(self.workspace)?,
+            Suite::Clippy => lints::clippy(self.workspace)?,
+            Suite::Rustdoc => lints::rustdoc(self.workspace)?,
             Suite::Gpu => self.workspace.cargo().args(["xtask", "gpu"]).run()?,
-            Suite::Rdma => return rdma::run(&self.workspace.clone(), self.executables()?),
+            Suite::Rdma => return rdma::run(self.workspace, self.executables()?),
             Suite::Dockerfiles => {
-                let (programs, python) = (self.programs()?, python::environment(&self.workspace)?);
+                let (programs, python) = (self.programs()?, python::environment(self.workspace)?);
                 let hadolint = python.with_file_name("hadolint");
-                return generated::lint(&self.workspace, &programs.join("image-gen"), &hadolint);
+                return generated::lint(self.workspace, &programs.join("image-gen"), &hadolint);
             }
             Suite::Containers => return self.in_sandbox(containers::run),
             Suite::Packages => return self.in_sandbox(dist::check::run),
             Suite::Deploy => {
                 return self.in_sandbox(|sandbox, workspace, _| deploy::run(sandbox, workspace));
             }
-            Suite::Valgrind => return valgrind::run(&self.workspace.clone(), self.executables()?),
+            Suite::Valgrind => return valgrind::run(self.workspace, self.executables()?),
             Suite::Provision | Suite::Root => {
                 let provisions = suite == Suite::Provision;
                 packages::install(if provisions {
@@ -183,8 +192,9 @@ impl Runner {
                     tally.run(&mut executable.command())?;
                 }
                 if suite == Suite::Libs {
-                    let examples = ["test", "--workspace", "--all-features", "--doc"];
-                    tally.run(self.workspace.cargo().args(examples))?;
+                    let mut examples = self.workspace.cargo();
+                    examples.args(["test", "--all-features", "--doc"]);
+                    tally.run(examples.args(self.selection.package_flags()))?;
                 }
                 return tally.verdict();
             }
@@ -198,9 +208,8 @@ impl Runner {
         suite: fn(&Sandbox, &Workspace, &Path) -> Result<String>,
     ) -> Result<String> {
         let programs = self.programs()?;
-        let sandbox =
-            self.sandbox.get_or_insert_with(|| Sandbox::build(&self.workspace, &programs));
-        suite(sandbox.as_ref().map_err(|error| anyhow!("{error:#}"))?, &self.workspace, &programs)
+        let sandbox = self.sandbox.get_or_insert_with(|| Sandbox::build(self.workspace, &programs));
+        suite(sandbox.as_ref().map_err(|error| anyhow!("{error:#}"))?, self.workspace, &programs)
     }
 
     /// The folder of the products that are built along with the tests.
@@ -210,7 +219,8 @@ impl Runner {
     }
 
     fn executables(&mut self) -> Result<&[Executable]> {
-        let built = self.built.get_or_insert_with(|| executables::build(&self.workspace));
+        let built =
+            self.built.get_or_insert_with(|| executables::build(self.workspace, &self.selection));
         built.as_deref().map_err(|error| anyhow!("{error:#}"))
     }
 }

@@ -12,7 +12,7 @@ use crate::workspace::Workspace;
 /// Set it to run all of these test targets, which takes many times as long.
 const WIDE: &str = "SUMCAST_TEST_VALGRIND_ALL";
 /// Each test target, with the filters that CI has time for.
-const SELECTION: [(&str, &[&str]); 2] = [
+pub const SELECTION: [(&str, &[&str]); 2] = [
     ("transport", &["--skip=any_size"]),
     ("loopback", &["net::", "--skip=a_full_window", "a_listener_can_be", "a_rank_that_has_closed"]),
 ];
