@@ -42,6 +42,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: reduce-server
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9918"
     spec:
       # A server is worth its link, and two on one node would share one.
       affinity:

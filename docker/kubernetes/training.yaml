@@ -22,6 +22,11 @@ spec:
   # A rank that is lost ends the others.
   backoffLimit: 0
   template:
+    metadata:
+      # One rank of each pod. The others take the next ports.
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9920"
     spec:
       subdomain: training
       restartPolicy: Never
@@ -45,6 +50,8 @@ spec:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
             - name: SUMCAST_TOKEN_FILE
               value: /etc/sumcast/token
+            - name: SUMCAST_METRICS
+              value: 0.0.0.0:9920
             # The node's link, which a pod cannot see.
             - name: SUMCAST_LINK_RATE
               value: 25G

@@ -26,7 +26,7 @@ program=$(command -v reduce-server) || fail "reduce-server is not on PATH"
 mapfile -t workers < <(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_0")
 mapfile -t servers < <(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_1")
 
-# It travels in the environment, which other users cannot read, and is never written down.
+# It travels in the environment, which other users cannot read.
 SUMCAST_TOKEN=$(head -c 32 /dev/urandom | base64)
 export SUMCAST_TOKEN
 unset SUMCAST_TOKEN_FILE

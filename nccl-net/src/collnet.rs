@@ -12,6 +12,8 @@ use crate::devices::Device;
 use crate::error::Error;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
+use crate::report::Counted;
+use crate::{fallback, log};
 
 /// The handle of a rank that cannot listen. Were its `listen` to fail, the others would wait for
 /// its handle for ever; with this one they all fail in `connect`.
@@ -25,7 +27,7 @@ pub struct CollListener {
 
 #[repr(align(64))]
 pub struct CollComm {
-    group: Group,
+    group: Counted,
     registry: Registry,
     /// The ticket and bytes of each request that has not been tested to its end.
     requests: Mutex<[Option<(Ticket, usize)>; MAX_IN_FLIGHT]>,
@@ -35,11 +37,16 @@ pub fn is_enabled(environment: &Environment) -> bool {
     environment.integer("NCCL_COLLNET_ENABLE") == Some(1)
 }
 
+pub fn lists_servers(environment: &Environment) -> bool {
+    let settings = Settings::from_lookup(&|name| environment.get(name));
+    settings.is_ok_and(|settings| !settings.servers.is_empty())
+}
+
 /// NCCL would pass over the servers without a word.
 pub fn warn_if_disabled(environment: &Environment) {
-    let settings = Settings::from_lookup(&|name| environment.get(name));
-    if !is_enabled(environment) && settings.is_ok_and(|settings| !settings.servers.is_empty()) {
+    if !is_enabled(environment) && lists_servers(environment) {
         tracing::warn!(
+            target: log::WHOLE_JOB,
             "servers are listed, but NCCL uses them only with NCCL_COLLNET_ENABLE=1 or \
              collnetEnable in a communicator's config"
         );
@@ -68,7 +75,8 @@ pub fn stop_listening(context: Context) {
 /// Blocks until all ranks have the same verdict.
 pub fn connect(listener: Opaque, handles: &[Handle], rank: usize) -> Result<Opaque, Error> {
     let (context, found) = objects::find::<CollListener>(listener)?;
-    let group = join(&found, handles, rank)?;
+    let group = join(&found, handles, rank).inspect_err(|error| fallback::note(error))?;
+    let group = Counted::new(group, rank, handles.len());
     let (Links { rdma, tcp, .. }, interface) = (group.links(), &found.device.address.name);
     let path = match found.device.rail().map(|rail| rail.port.hardware.name()) {
         Ok(port) if tcp == 0 => format!("RDMA on {port}"),

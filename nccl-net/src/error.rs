@@ -33,6 +33,8 @@ pub enum Error {
     NotListening(usize),
     #[error("all-reduce failed: {0}")]
     AllReduce(#[from] sumcast_allreduce::Error),
+    #[error("SUMCAST_STRICT allows no fallback: {0}")]
+    Strict(&'static str),
     #[error("invalid argument: {0}")]
     Argument(String),
     #[error("internal error, please report it: {0}")]
@@ -52,6 +54,7 @@ impl Error {
             Self::Channel(TooLong { .. } | Cancelled { .. })
             | Self::NoInterface(_)
             | Self::Settings(_)
+            | Self::Strict(_)
             | Self::ForeignHandle(_) => Status::INVALID_USAGE,
             Self::Channel(UnknownRequest) | Self::Argument(_) => Status::INVALID_ARGUMENT,
             Self::NoGroup(error) | Self::AllReduce(error) => match error {

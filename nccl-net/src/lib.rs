@@ -3,11 +3,14 @@
 //! `abi` holds all that faces C, in every version. The other modules know no version.
 
 mod abi;
+mod caller;
 mod collnet;
 mod devices;
 mod error;
+mod fallback;
 mod log;
 mod memory;
 mod net;
 mod objects;
+mod report;
 mod tuner;

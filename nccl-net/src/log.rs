@@ -13,9 +13,16 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
+use crate::caller;
+use crate::report::job_rank;
+
+/// The target of a warning that every rank would give alike. On all but rank 0 it is only info.
+pub const WHOLE_JOB: &str = "whole job";
+
 static LOGGER: RwLock<Option<Logger>> = RwLock::new(None);
 
 pub fn install(logger: Option<Logger>) {
+    logger.into_iter().for_each(caller::note);
     *LOGGER.write().unwrap_or_else(PoisonError::into_inner) = logger;
     // This library has its own copy of `tracing`, so only an earlier call can have set a default.
     let _ = tracing::subscriber::set_global_default(Forwarder);
@@ -37,9 +44,10 @@ impl Subscriber for Forwarder {
         let mut line = Line("Sumcast:".into());
         event.record(&mut line);
         let metadata = event.metadata();
+        let is_repeat = metadata.target() == WHOLE_JOB && job_rank().is_some_and(|rank| rank > 0);
         let (level, subsystems) = match *metadata.level() {
-            Level::ERROR | Level::WARN => (LOG_WARN, SUBSYSTEM_ALL),
-            Level::INFO => (LOG_INFO, SUBSYSTEM_INIT | SUBSYSTEM_NET),
+            Level::ERROR | Level::WARN if !is_repeat => (LOG_WARN, SUBSYSTEM_ALL),
+            Level::ERROR | Level::WARN | Level::INFO => (LOG_INFO, SUBSYSTEM_INIT | SUBSYSTEM_NET),
             _ => (LOG_TRACE, SUBSYSTEM_INIT | SUBSYSTEM_NET),
         };
         let (file, text) = (c_string(metadata.file().unwrap_or_default()), c_string(&line.0));

@@ -11,6 +11,7 @@ use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque, net};
 
 use crate::devices::Device;
 use crate::error::Error;
+use crate::fallback;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
 
@@ -108,6 +109,7 @@ impl NetComm {
         let peer = channel.peer().ip();
         if let Some(cause) = channel.fallback_reason().filter(|_| lock(&WARNED).insert(peer)) {
             tracing::warn!("using TCP in place of RDMA with {peer}: {cause}");
+            fallback::note(&format_args!("TCP in place of RDMA with {peer}: {cause}"));
         }
         let registry = Registry::new(device.rdma(None)?.map(|rdma| rdma.domain));
         Ok(Self { channel: Mutex::new(channel), registry })
@@ -115,6 +117,7 @@ impl NetComm {
 
     /// Gives the request's number, or `None` while all are taken.
     pub fn start(&self, direction: Direction, region: Region) -> Result<Option<usize>, Error> {
+        fallback::check()?;
         let mut channel = lock(&self.channel);
         if channel.direction() != direction {
             return Err(Error::Argument("the comm carries data the other way".into()));

@@ -67,6 +67,7 @@ impl Context {
         drop(live);
         // Outside the locks, since closing a group waits for its peers.
         drop(left);
+        crate::report::summarise();
     }
 }
 

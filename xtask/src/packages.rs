@@ -1,5 +1,7 @@
 //! Lists and installs the Debian packages that a task lacks.
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -43,6 +45,25 @@ pub fn install(packages: &[&str]) -> Result<()> {
         apt_get().args(["install", "-y", "--no-install-recommends"]).args(missing).run();
     installed
         .with_context(|| format!("packages are missing; as root, run `apt-get install {list}`"))
+}
+
+/// Puts `prometheus` and `promtool` in `root`'s usr/bin. Installing them would start a service.
+pub fn unpack_prometheus(root: &Path) -> Result<()> {
+    if root.join("usr/bin/promtool").exists() {
+        return Ok(());
+    }
+    let downloads = tempfile::tempdir()?;
+    let download = |name| {
+        Command::new("apt-get").args(["-qq", "download", name]).current_dir(&downloads).read()
+    };
+    download("prometheus")
+        .or_else(|_| apt_get().arg("update").run().and_then(|()| download("prometheus")))?;
+    // Newer releases of Debian have it in a package of its own.
+    let _ = download("promtool");
+    for package in fs::read_dir(&downloads)? {
+        Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root).run()?;
+    }
+    Ok(())
 }
 
 fn is_installed(package: &str) -> bool {

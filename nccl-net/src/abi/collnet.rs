@@ -10,9 +10,10 @@ use sumcast_nccl_abi::tables::collnet::{self as tables, Table, TailV11};
 use sumcast_nccl_abi::tables::{Handle, Opaque, Status};
 
 use super::{
-    NAME, answer, close, count_devices, dereg_mr, finalize, flush, get_properties, init,
-    init_context, length, null_pointer, post, reg_mr, reg_mr_dma_buf, region, test,
+    NAME, answer, close, dereg_mr, finalize, flush, get_properties, init, init_context, length,
+    null_pointer, post, reg_mr, reg_mr_dma_buf, region, test,
 };
+use crate::caller::{self, Caller};
 use crate::collnet::{self, CollComm, CollListener};
 use crate::devices;
 use crate::error::{Error, entry};
@@ -54,6 +55,13 @@ export! {
 }
 
 const TAIL_V11: TailV11 = TailV11 { earlier: [None], finalize: Some(finalize) };
+
+/// With no devices RCCL goes on without CollNet.
+unsafe extern "C" fn count_devices(count: *mut c_int) -> Status {
+    let offered = if caller::get() == Caller::Rccl { 0 } else { devices::count() };
+    // SAFETY: NCCL gives a place for the answer.
+    entry(|| unsafe { answer(count, offered) })
+}
 
 unsafe extern "C" fn listen(
     context: Opaque,

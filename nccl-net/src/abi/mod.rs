@@ -40,6 +40,7 @@ pub trait Comm: Any + Send + Sync {
 extern "C" fn init(logger: Option<Logger>) -> Status {
     entry(|| {
         log::install(logger);
+        crate::report::start();
         devices::discover()
     })
 }

@@ -3,7 +3,7 @@
 use sumcast_nccl_abi::loader::{Costs, Plugin, TUNER_VERSIONS, Tuner};
 use sumcast_nccl_abi::tables::tuner::*;
 
-use crate::support::{ARTIFACTS, Job, Order, assert_mentions};
+use crate::support::{ARTIFACTS, Job, Order, Server, assert_mentions};
 
 const LARGE: usize = 25 << 20;
 
@@ -41,15 +41,12 @@ fn large_all_reduces_go_to_collnet() {
     assert_eq!(choice((4, 4), &[(COLLNET_CHAIN, 100.0), (COLLNET_DIRECT, 110.0)]), COLLNET_CHAIN);
 }
 
+/// src/tuner/tests.rs has whole tables of real layouts.
 #[test]
-fn eight_gpu_nodes_take_the_cheaper_of_direct_and_nvls_and_else_the_chain() {
-    let nvswitch = |direct, nvls| {
-        [(COLLNET_CHAIN, 75.0), (COLLNET_DIRECT, direct), (NVLS, nvls), (NVLS_TREE, 40.0)]
-    };
-    assert_eq!(choice((32, 4), &nvswitch(100.0, 90.0)), NVLS);
-    assert_eq!(choice((32, 4), &nvswitch(85.0, 90.0)), COLLNET_DIRECT);
-    assert_eq!(choice((32, 4), &nvswitch(100.0, UNAVAILABLE)), COLLNET_DIRECT);
-    assert_eq!(choice((32, 4), &nvswitch(UNAVAILABLE, UNAVAILABLE)), COLLNET_CHAIN);
+fn an_unknown_nccl_gets_no_chain_on_nodes_with_several_gpus() {
+    assert_eq!(choice((32, 4), &[(COLLNET_CHAIN, 25.0), (COLLNET_DIRECT, 60.0)]), COLLNET_DIRECT);
+    assert_eq!(choice((32, 4), &[(COLLNET_CHAIN, 25.0), (COLLNET_DIRECT, 120.0)]), RING);
+    assert_eq!(tuned((32, 4), ALL_REDUCE, 8, costs(&[(COLLNET_CHAIN, 25.0)])), costs(&[]));
 }
 
 #[test]
@@ -67,9 +64,10 @@ fn all_else_is_left_to_nccl() {
 
 #[test]
 fn a_communicator_that_should_have_collnet_and_has_none_gets_one_warning() {
-    let job = Job::spawn_each(&[], &[&[], &[("NCCL_COLLNET_ENABLE", "0")]]);
+    let others = [("SUMCAST_SERVERS", "")];
+    let job = Job::spawn_each(&Server::several(1), &[&[], &others]);
     job.run(&Order::TuneWithoutCollNet);
     let [warning] = &job.ranks[0].warnings()[..] else { panic!("not one warning") };
-    assert_mentions(warning, &["16 ranks on 2 nodes", "NCCL_COMM_SPLIT_SHARE_RESOURCES"]);
+    assert_mentions(warning, &["16 ranks on 2 nodes", "split from another"]);
     assert!(job.ranks[1].warnings().is_empty());
 }

@@ -255,6 +255,10 @@ impl Rank {
         self.heard.0.lock().unwrap().warnings.clone()
     }
 
+    pub fn summary(&self) -> String {
+        self.process.summary()
+    }
+
     pub fn infos(&self) -> Vec<String> {
         self.heard.0.lock().unwrap().infos.clone()
     }

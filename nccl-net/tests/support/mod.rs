@@ -27,7 +27,8 @@ pub use job::{Job, Rank, Variables, rank_variables};
 pub use launched::MEETING_PLACE;
 pub use network::{Host, Network};
 pub use orders::{Failure, Order, Reply, Usage, Work};
-pub use server::{Footprint, Server, TOKEN};
+pub use process::Process;
+pub use server::{Footprint, Server, TOKEN, own_loopback};
 use sumcast_nccl_abi::loader::{Error, Net, NetListener, Plugin, RecvComm, SendComm};
 use sumcast_nccl_abi::tables::Handle;
 

@@ -121,6 +121,6 @@ impl Server {
     }
 }
 
-fn own_loopback() -> SocketAddr {
+pub fn own_loopback() -> SocketAddr {
     (Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)), 0).into()
 }

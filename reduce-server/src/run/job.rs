@@ -10,8 +10,7 @@ use sumcast_nccl_settings::Environment;
 use super::watcher;
 
 /// The plugin's variables beside those of [`Settings`].
-pub const PLUGIN_VARIABLES: [&str; 4] =
-    ["SUMCAST_JOB", "SUMCAST_METRICS", "SUMCAST_STRICT", "SUMCAST_SUMMARY"];
+pub const PLUGIN_VARIABLES: [&str; 2] = ["SUMCAST_METRICS", "SUMCAST_SUMMARY"];
 
 /// Whether NCCL or the plugin reads the variable.
 pub fn is_setting(name: &str) -> bool {

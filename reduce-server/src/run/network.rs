@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use sumcast_allreduce::plan::predict;
-use sumcast_allreduce::{Settings, Transport, Wire, WorkerShards};
+use sumcast_allreduce::{Compression, Settings, Transport, Wire, WorkerShards};
 use sumcast_hardware::Sysfs;
 use sumcast_nccl_abi::rails::open_rails;
 use sumcast_units::{count, format_rate};
@@ -40,7 +40,7 @@ impl Rdma {
         let is_at_defaults = settings.transport == Transport::Auto
             && settings.wire == Wire::Exact
             && settings.worker_shards != WorkerShards::On
-            && !job.get("SUMCAST_COMPRESS").is_some_and(|it| it.trim().eq_ignore_ascii_case("on"));
+            && settings.compress != Compression::On;
         if !is_at_defaults || is_asked_for(job, plugin) {
             return None;
         }

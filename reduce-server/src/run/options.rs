@@ -93,7 +93,7 @@ impl Options {
             bail!("both a flag and the command set {name}; remove one");
         }
         token::fix_path(job)?;
-        variables::check_reporting(job)?;
+        variables::check_plugin_variables(job)?;
         Ok(Settings::from_lookup(&|name| job.get(name))?)
     }
 }
@@ -111,8 +111,7 @@ impl Preparation {
             job.set("SUMCAST_STRICT", "on");
         }
         let settings = self.options.apply(job)?;
-        let is_strict =
-            job.get("SUMCAST_STRICT").is_some_and(|it| it.trim().eq_ignore_ascii_case("on"));
+        let is_strict = settings.strict;
         let given = self.options.plugin.as_deref();
         if let Some(reason) = network::reason_to_stand_aside(job, given) {
             return stand_aside(job, &reason, is_strict);

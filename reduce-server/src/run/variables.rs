@@ -81,7 +81,8 @@ pub fn node_count(job: &Job) -> Option<usize> {
 }
 
 /// Refuses what the plugin could only warn of, and would once the job is running.
-pub fn check_reporting(job: &Job) -> Result<()> {
+pub fn check_plugin_variables(job: &Job) -> Result<()> {
+    settings::cache::from_lookup(&|name| job.get(name))?;
     if let Some(address) = job.get("SUMCAST_METRICS") {
         let port = address.trim().rsplit(':').next().unwrap_or_default();
         ensure!(

@@ -21,13 +21,14 @@ pub const UNIT: &str = "lib/systemd/system/reduce-server.service";
 pub const CONFIG: &str = "etc/sumcast/reduce-server.toml";
 pub const DOCS: &str = "share/doc/sumcast";
 /// Under [`DOCS`] they keep their paths, and so their links to one another.
-const DOCUMENTS: [&str; 7] = [
+const DOCUMENTS: [&str; 8] = [
     "LICENSE",
     "README.md",
     "docs",
     "docker/kubernetes/kustomization.yaml",
     "docker/kubernetes/servers.yaml",
     "docker/kubernetes/training.yaml",
+    "docker/monitoring",
     "docker/slurm/sumcast.sbatch",
 ];
 

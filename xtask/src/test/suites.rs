@@ -62,7 +62,7 @@ pub enum Suite {
     Packages,
     /// The Kubernetes manifests on a real API server, and the compose file
     Deploy,
-    /// Every other test that makes network namespaces
+    /// Every other test that makes network namespaces, and those that need Prometheus
     Root,
     /// `cargo xtask gpu`
     Gpu,
@@ -163,13 +163,19 @@ impl<'a> Runner<'a> {
                 } else {
                     packages::NAMESPACES
                 })?;
+                let prometheus = self.workspace.target.join("prometheus");
+                if !provisions {
+                    packages::unpack_prometheus(&prometheus)?;
+                }
                 let mut tally = Tally::default();
                 for executable in self.executables()? {
                     if (Suite::of(executable) == Suite::Provision) == provisions
                         && Suite::of(executable) != Suite::Rdma
                         && executable.has_ignored_tests()?
                     {
-                        tally.run(executable.command().arg("--ignored"))?;
+                        let mut command = executable.command();
+                        command.env("SUMCAST_TEST_PROMETHEUS", prometheus.join("usr/bin"));
+                        tally.run(command.arg("--ignored"))?;
                     }
                 }
                 return tally.verdict();

@@ -1,0 +1,106 @@
+//! The choice on nodes with several GPUs, against what NCCL's own search and model gave.
+
+use serde::Deserialize;
+use sumcast_nccl_abi::loader::{self, Costs};
+use sumcast_nccl_abi::tables::tuner::PROTOCOLS;
+
+use super::*;
+
+const SIZES: [usize; 4] = [4 << 10, 1 << 20, 25 << 20, 1 << 30];
+const NODES: usize = 4;
+const CALLERS: [Caller; 3] = [Caller::Unknown, Caller::Nccl(22_809), Caller::Nccl(23_007)];
+
+/// A line of layouts.jsonl: what NCCL 2.28.9 works out for 4 nodes of a made-up topology file.
+#[derive(Deserialize)]
+struct Layout {
+    name: String,
+    gpus: usize,
+    nics: usize,
+    /// Those that its rings use.
+    ring_nics: usize,
+    /// The GPUs that it connects to CollNet, each through one NIC.
+    heads: Vec<usize>,
+    /// The GPUs at which its chains start.
+    chain_heads: Vec<usize>,
+    /// For each of `SIZES`.
+    costs: [Costs; 4],
+}
+
+fn layouts() -> impl Iterator<Item = Layout> {
+    include_str!("layouts.jsonl").lines().map(|line| serde_json::from_str(line).unwrap())
+}
+
+impl Layout {
+    fn is_chain_connected(&self) -> bool {
+        self.chain_heads.iter().all(|head| self.heads.contains(head))
+    }
+
+    /// The algorithm that NCCL then runs.
+    fn tune(&self, caller: Caller, ranks: usize, size: usize) -> (usize, Option<Bypass>) {
+        let has_one_nic = self.nics == 1;
+        let tuner = Tuner { ranks, nodes: NODES, caller, has_one_nic, warned: Once::new() };
+        let mut costs = self.costs[size];
+        if tuner.is_at_least(CHECKS_CHAINS) && !self.is_chain_connected() {
+            costs[COLLNET_CHAIN] = [UNAVAILABLE; PROTOCOLS];
+        }
+        let bypass = tuner.choose(SIZES[size], costs.as_flattened_mut(), PROTOCOLS);
+        (loader::Tuner::choice(&costs).unwrap().0, bypass)
+    }
+}
+
+#[test]
+fn no_choice_lacks_a_connection_or_is_slower_than_nccl_alone() {
+    assert!(layouts().any(|layout| !layout.is_chain_connected()));
+    for layout in layouts() {
+        let cases = CALLERS.into_iter().flat_map(|it| (0..SIZES.len()).map(move |size| (it, size)));
+        for (caller, size) in cases {
+            let costs = &layout.costs[size];
+            let (chosen, _) = layout.tune(caller, NODES * layout.gpus, size);
+            let case = format!("{}, {caller:?}, {} bytes", layout.name, SIZES[size]);
+            assert!(chosen != COLLNET_CHAIN || layout.is_chain_connected(), "{case}");
+            if !COLLNET.contains(&chosen) || SIZES[size] < HUGE {
+                continue;
+            }
+            let used = if chosen == COLLNET_CHAIN { &layout.chain_heads } else { &layout.heads };
+            assert!(used.len() >= layout.ring_nics, "{case}");
+            let mut alone = *costs;
+            COLLNET.iter().for_each(|&row| alone[row] = [UNAVAILABLE; PROTOCOLS]);
+            let (row, column) = loader::Tuner::choice(&alone).unwrap();
+            // The model charges two crossings of the link. With no servers there are 2(n-1)/n.
+            let at_worst = costs[chosen][SIMPLE] * (NODES - 1) as f32 / NODES as f32;
+            assert!(at_worst <= alone[row][column], "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_bucket_takes_collnet_where_it_safely_gains_and_else_the_cause_is_named() {
+    use Bypass::{SeveralNics, UncheckedChain};
+    for (name, before, since) in [
+        ("8 PCIe, 1 x 25G on socket 0", Err(UncheckedChain), Ok(COLLNET_CHAIN)),
+        ("8 PCIe, 1 x 25G on socket 1", Err(UncheckedChain), Err(Bypass::NotOffered)),
+        ("8 PCIe, 2 x 25G on sockets", Err(UncheckedChain), Err(SeveralNics)),
+        ("8 A100, 2 x 25G on sockets", Ok(COLLNET_DIRECT), Ok(COLLNET_DIRECT)),
+        ("8 H100, 1 x 100G on socket 0", Err(UncheckedChain), Ok(COLLNET_CHAIN)),
+        ("8 H100, 2 x 100G on switches", Ok(NVLS), Ok(NVLS)),
+        ("8 H100, 8 x 200G with GPUDirect", Ok(COLLNET_DIRECT), Ok(COLLNET_DIRECT)),
+    ] {
+        let layout = layouts().find(|layout| layout.name == name).expect(name);
+        let outcomes = CALLERS.map(|caller| {
+            let (chosen, bypass) = layout.tune(caller, NODES * layout.gpus, 2);
+            assert_eq!(COLLNET.contains(&chosen), bypass.is_none(), "{name}");
+            bypass.map_or(Ok(chosen), Err)
+        });
+        assert_eq!(outcomes, [before, before, since], "{name}");
+    }
+}
+
+#[test]
+fn unequal_nodes_get_no_collnet_at_any_size() {
+    for layout in layouts() {
+        for size in 0..SIZES.len() {
+            let (chosen, _) = layout.tune(CALLERS[2], NODES * layout.gpus - 1, size);
+            assert!(!COLLNET.contains(&chosen), "{}", layout.name);
+        }
+    }
+}
