@@ -148,7 +148,7 @@ def main() -> None:
         correct = check()
         barrier()
         before, counted = counted, server_bytes()
-        counters = {"server_bytes": counted - before, "proof_bytes": LARGE * WORLD_SIZE}
+        counters = {"counted_bytes": counted - before, "proof_bytes": LARGE * WORLD_SIZE}
         results.append({"name": name, "correct": correct, **counters})
         barrier()
     report(results)

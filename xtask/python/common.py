@@ -1,6 +1,7 @@
 """What the scripts of `cargo xtask gpu` share. None of them needs Sumcast in order to run."""
 
 import faulthandler
+import http.client
 import json
 import os
 import signal
@@ -38,6 +39,28 @@ def barrier() -> None:
 def normal(count: int, seed: int) -> torch.Tensor:
     """The same numbers on whichever rank asks for them."""
     return torch.randn(count, device=DEVICE, generator=torch.Generator(DEVICE).manual_seed(seed))
+
+
+def random_bits(count: int, seed: int) -> torch.Tensor:
+    """Likewise, of int32: nothing compresses them, and their sums are exact in any order."""
+    generator = torch.Generator(DEVICE).manual_seed(seed)
+    return torch.randint(-(1 << 31), 1 << 31, (count,), device=DEVICE, generator=generator).int()
+
+
+def sum_of_random_bits(count: int, first_seed: int, seeds: int) -> torch.Tensor:
+    total = random_bits(count, first_seed)
+    for seed in range(first_seed + 1, first_seed + seeds):
+        total += random_bits(count, seed)
+    return total
+
+
+def net_table_bytes() -> int:
+    """What NCCL has given this rank's net table so far, by the plugin's own counter."""
+    connection = http.client.HTTPConnection(os.environ["SUMCAST_METRICS"], timeout=10)
+    connection.request("GET", "/metrics")
+    lines = connection.getresponse().read().decode().splitlines()
+    inputs = [line for line in lines if line.startswith("sumcast_plugin_input_bytes_total")]
+    return int(float(next(line for line in inputs if 'traffic="other"' in line).split()[-1]))
 
 
 def server_bytes() -> int:

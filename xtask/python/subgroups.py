@@ -1,9 +1,8 @@
 """Makes subgroups in each way that PyTorch offers, and asks the servers what each one sent them.
 
 Given a `device_id`, PyTorch splits subgroups from the default group's communicator, and NCCL
-denies CollNet to a split that spans all of its parent's nodes unless the two share resources.
-Data parallelism on nodes with several GPUs has such groups. With one rank on each node, only a
-group of all ranks is one.
+denies CollNet to a split that spans all of its parent's nodes. `run` must prevent that.
+With one rank on each node, only a group of all ranks is such a split.
 """
 
 import argparse
@@ -55,7 +54,7 @@ def try_group(name: str, make: Callable[[], dist.ProcessGroup]) -> dict[str, obj
     result = {
         "name": name,
         "correct": torch.equal(tensor, ramp * factor),
-        "server_bytes": server_bytes() - counted_before,
+        "counted_bytes": server_bytes() - counted_before,
         "proof_bytes": tensor.nbytes * WORLD_SIZE * 3 // 4,
     }
     print(result, flush=True)

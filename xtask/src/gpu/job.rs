@@ -1,4 +1,4 @@
-//! One of the Python scripts, with a rank on each worker of a cluster of its own.
+//! One of the Python scripts, with ranks on each worker of a cluster of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -40,6 +40,10 @@ pub struct Job<'a> {
     pub counts: bool,
     /// Whether Sumcast is told nothing about the cluster, and NCCL logs nothing for each operation.
     pub at_defaults: bool,
+    /// More than one need an NCCL that lets them share a GPU, and no torchrun.
+    pub ranks_per_node: u8,
+    /// An NCCL library to take the place of PyTorch's.
+    pub preload: Option<PathBuf>,
 }
 
 pub struct RunningJob<'a> {
@@ -79,6 +83,8 @@ impl<'a> Job<'a> {
             bytes,
             counts: true,
             at_defaults: false,
+            ranks_per_node: 1,
+            preload: None,
         }
     }
 
@@ -94,13 +100,18 @@ impl<'a> Job<'a> {
     pub fn start_with<'r>(&self, session: &Session, rig: &'r Rig) -> Result<RunningJob<'r>> {
         let cluster = Cluster::start(rig, &self.name, self.shape)?;
         let cluster = if self.at_defaults { cluster.without_settings() } else { cluster };
+        let per_node = usize::from(self.ranks_per_node);
         let start_rank = |rank: usize| {
             let mut command = self.command(session, &cluster, rank);
             command.env("XTASK_REDUCE_SERVER", rig.artefacts.server());
-            cluster.spawn(&mut command, &cluster.workers[rank].name)
+            let host = &cluster.workers[rank / per_node].name;
+            match rank % per_node {
+                0 => cluster.spawn(&mut command, host),
+                local => cluster.spawn(&mut command, &format!("{host}-{local}")),
+            }
         };
         Ok(RunningJob {
-            ranks: (0..cluster.workers.len()).map(start_rank).collect::<Result<_>>()?,
+            ranks: (0..per_node * cluster.workers.len()).map(start_rank).collect::<Result<_>>()?,
             cluster,
             deadline: session.deadline(self.bytes),
             expects_plugin: !matches!(self.route, Route::Ring(_)) && !session.options.rehearse,
@@ -108,7 +119,8 @@ impl<'a> Job<'a> {
     }
 
     fn command(&self, session: &Session, cluster: &Cluster, rank: usize) -> Command {
-        let host = &cluster.workers[rank];
+        let per_node = usize::from(self.ranks_per_node);
+        let host = &cluster.workers[rank / per_node];
         let mut command = if let Route::Ring(tuning) = &self.route {
             let mut command = cluster.command(host);
             for (name, _) in session.rig.options.env.iter().filter(|(name, _)| is_tuning(name)) {
@@ -119,17 +131,21 @@ impl<'a> Job<'a> {
         } else {
             cluster.sumcast_command(host)
         };
+        if let Some(library) = &self.preload {
+            command.arg("env").arg(format!("LD_PRELOAD={}", library.display()));
+        }
         command.arg(&session.options.python);
 
         let master = cluster.workers[0].address.to_string();
-        let (size, index) = (cluster.workers.len().to_string(), rank.to_string());
+        let (size, index) = ((per_node * cluster.workers.len()).to_string(), rank.to_string());
         if matches!(self.route, Route::SumcastWithTorchrun) {
             command.args(["-m", "torch.distributed.run", "--nproc-per-node", "1"]);
             command.args(["--nnodes", &size, "--node-rank", &index]);
             command.args(["--master-addr", &master, "--master-port", MASTER_PORT]);
         } else {
             command.env("MASTER_ADDR", master).env("MASTER_PORT", MASTER_PORT);
-            command.env("WORLD_SIZE", size).env("RANK", index).env("LOCAL_RANK", "0");
+            command.env("WORLD_SIZE", size).env("RANK", index);
+            command.env("LOCAL_RANK", (rank % per_node).to_string());
         }
         command.arg(session.scripts.path().join(self.script)).args(&self.arguments);
 
@@ -206,8 +222,17 @@ pub fn describe(settings: &Settings) -> String {
 }
 
 fn is_tuning(name: &str) -> bool {
-    let others =
-        ["ALGO", "COLLNET", "DEBUG", "HOSTID", "NET_PLUGIN", "SOCKET_IFNAME", "SUMCAST", "TUNER"];
+    let others = [
+        "ALGO",
+        "COLLNET",
+        "DEBUG",
+        "HOSTID",
+        "NET_GDR",
+        "NET_PLUGIN",
+        "SOCKET_IFNAME",
+        "SUMCAST",
+        "TUNER",
+    ];
     let is_other = |rest: &str| rest == "NET" || others.iter().any(|other| rest.starts_with(other));
     name.strip_prefix("NCCL_").is_some_and(|rest| !is_other(rest))
 }

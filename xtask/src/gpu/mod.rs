@@ -3,6 +3,8 @@
 mod collectives;
 mod job;
 mod net_table;
+mod nodes;
+mod releases;
 mod speed;
 mod training;
 mod transfers;
@@ -28,16 +30,19 @@ use crate::rig::{Rig, RigOptions};
 
 /// A link's rate that is past what the hosts can carry, so that its cap does nothing.
 const UNCAPPED: u64 = 100_000_000_000;
-const SCRIPTS: [(&str, &str); 13] = [
+const SCRIPTS: [(&str, &str); 16] = [
     ("allreduce.py", include_str!("../../python/allreduce.py")),
     ("collectives.py", include_str!("../../python/collectives.py")),
     ("common.py", include_str!("../../python/common.py")),
     ("fsdp.py", include_str!("../../python/fsdp.py")),
+    ("libnccl.py", include_str!("../../python/libnccl.py")),
     ("llama.py", include_str!("../../python/llama.py")),
     ("net_table.py", include_str!("../../python/net_table.py")),
+    ("nodes.py", include_str!("../../python/nodes.py")),
     ("other_collectives.py", include_str!("../../python/other_collectives.py")),
     ("pinned_copy.py", include_str!("../../python/pinned_copy.py")),
     ("probe.py", include_str!("../../python/probe.py")),
+    ("releases.py", include_str!("../../python/releases.py")),
     ("stopwatch.py", include_str!("../../python/stopwatch.py")),
     ("subgroups.py", include_str!("../../python/subgroups.py")),
     ("train.py", include_str!("../../python/train.py")),
@@ -54,7 +59,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH", default_value = "python3")]
     python: PathBuf,
 
-    /// A folder with UCCL's wheels, for a host with no network
+    /// A folder with UCCL's and NCCL's wheels, for a host with no network
     #[arg(long, value_name = "FOLDER")]
     wheels: Option<PathBuf>,
 
@@ -90,6 +95,12 @@ enum Check {
     Training,
     /// The same training under torchrun, with nothing but what pip installs from the wheel
     Wheel,
+    /// An all-reduce and an all-gather on each NCCL release that PyTorch has pinned, and the newest
+    Releases,
+    /// CUDA graphs, registered buffers, shrink, abort and re-initialisation
+    Lifecycle,
+    /// 2 and 4 ranks a node, by the chain and by Direct: DDP, FSDP2, HSDP and killed servers
+    Nodes,
     /// 4 ranks, 4 servers
     #[value(name = "speed-4")]
     Speed4,
@@ -200,8 +211,10 @@ pub fn run(options: &Options) -> Result<()> {
     // These time nothing, so they can share the machine.
     std::thread::scope(|scope| {
         scope.spawn(|| attempt(Check::Collectives, &|| collectives::every_kind(session)));
-        for setting in &collectives::SUBGROUP_SETTINGS {
-            scope.spawn(|| attempt(Check::Subgroups, &|| collectives::subgroups(session, setting)));
+        for device_id in [false, true] {
+            scope.spawn(move || {
+                attempt(Check::Subgroups, &|| collectives::subgroups(session, device_id))
+            });
         }
         scope.spawn(|| attempt(Check::Failover, &|| training::failover(session, reference)));
         scope.spawn(|| attempt(Check::Wheel, &|| wheel::train(session)));
@@ -211,6 +224,9 @@ pub fn run(options: &Options) -> Result<()> {
     });
     session.is_crowded.store(false, Ordering::Relaxed);
 
+    attempt(Check::Releases, &|| releases::every_release(session));
+    attempt(Check::Lifecycle, &|| releases::lifecycle(session));
+    attempt(Check::Nodes, &|| nodes::run(session));
     attempt(Check::Training, &|| training::beside_the_ring(session, reference));
     let cases: Vec<_> = chosen.iter().filter_map(|c| Some((c.name(), c.speed_case()?))).collect();
     let mut rings = Rings::for_cases(cases.iter().map(|(_, case)| case));

@@ -1,0 +1,220 @@
+//! Nodes of several ranks, which all share the one GPU: an all-reduce, DDP, FSDP2 and HSDP.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::job::{Job, Outcome, Route, RunningJob};
+use super::releases::{self, NEWEST, RECENT};
+use super::{Session, training};
+use crate::report::Verdict;
+
+const WORKLOADS: [&str; 4] = ["bits", "DDP", "FSDP2", "HSDP"];
+const BYTES_PER_JOB: u64 = 3 << 29;
+/// How far a loss may stray from that of NCCL alone, relatively.
+const TOLERANCE: f64 = 1e-3;
+/// NCCL may keep small buckets on its ring.
+const LEAST_SHARE_THROUGH_SERVERS: f64 = 0.75;
+const NEVER_SLOWER: [f64; 4] = [0.97; 4];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Algorithm {
+    Chain,
+    /// Forced, on a node that claims an NVSwitch.
+    Direct,
+    /// Whatever the release allows.
+    Any,
+}
+
+struct Case {
+    nodes: u8,
+    ranks_per_node: u8,
+    servers: u8,
+    release: &'static str,
+    algorithm: Algorithm,
+    /// For each of `WORKLOADS`, as a multiple of NCCL alone.
+    targets: Option<[f64; 4]>,
+}
+
+const FIRST: Case = Case {
+    nodes: 4,
+    ranks_per_node: 2,
+    servers: 4,
+    release: RECENT,
+    algorithm: Algorithm::Chain,
+    targets: Some([1.45, 2.2, 0.97, 2.2]),
+};
+const OF_FOUR: Case =
+    Case { nodes: 3, ranks_per_node: 4, servers: 3, targets: Some(NEVER_SLOWER), ..FIRST };
+const OTHERS: [Case; 5] = [
+    OF_FOUR,
+    Case { algorithm: Algorithm::Direct, targets: None, ..FIRST },
+    Case { algorithm: Algorithm::Direct, targets: None, ..OF_FOUR },
+    Case {
+        nodes: 2,
+        servers: 0,
+        algorithm: Algorithm::Any,
+        targets: Some([0.97, 1.5, 0.97, 0.97]),
+        ..OF_FOUR
+    },
+    Case { release: NEWEST, algorithm: Algorithm::Any, targets: Some(NEVER_SLOWER), ..FIRST },
+];
+
+#[derive(Deserialize, Serialize)]
+struct Workload {
+    correct: bool,
+    losses: Vec<f64>,
+    step_seconds: f64,
+    /// Of this rank's final weights.
+    sha256: String,
+    /// What each node all-reduces with the others, and what the servers received of all nodes.
+    node_bytes: u64,
+    server_bytes: u64,
+}
+
+/// Each rank's, by name.
+type Run = Outcome<BTreeMap<String, Workload>>;
+
+pub fn run(session: &Session) -> Result<()> {
+    let report = &session.report;
+    report.attempt(&FIRST.name(), || {
+        let undisturbed = FIRST.measure(session)?;
+        report.attempt("nodes-failover", || failover(session, &undisturbed));
+        Ok(())
+    });
+    for case in &OTHERS {
+        report.attempt(&case.name(), || case.measure(session).map(drop));
+    }
+    Ok(())
+}
+
+fn failover(session: &Session, undisturbed: &Run) -> Result<()> {
+    let mut job = FIRST.start(session, "nodes-failover", Route::Sumcast, false)?;
+    for (victim, workload) in ["DDP", "HSDP"].into_iter().enumerate() {
+        job.ranks[0].wait_for_text(&format!("{workload} step 3 begins"), job.deadline)?;
+        job.cluster.kill_server_after(victim, 2 << 20, &mut job.ranks[0], job.deadline)?;
+    }
+    let disturbed: Run = job.finish()?;
+    let mut differing = Vec::new();
+    for name in WORKLOADS {
+        let mut pairs = of(&disturbed, name)?.into_iter().zip(of(undisturbed, name)?);
+        differing.extend(pairs.any(|(a, b)| !a.correct || a.sha256 != b.sha256).then_some(name));
+    }
+    let summary = match differing.is_empty() {
+        true => "with servers killed under DDP and HSDP, every rank's weights are the same".into(),
+        false => format!("killed servers changed the results of {}", differing.join(", ")),
+    };
+    let verdict = Verdict::check(differing.is_empty());
+    session.report.add("nodes-failover", verdict, summary, json!({ "differing": differing }));
+    Ok(())
+}
+
+impl Case {
+    fn name(&self) -> String {
+        let Self { nodes, ranks_per_node, servers, release, .. } = self;
+        let direct = if self.algorithm == Algorithm::Direct { "-direct" } else { "" };
+        format!("nodes-{nodes}x{ranks_per_node}+{servers}-{release}{direct}")
+    }
+
+    fn start<'s>(
+        &self,
+        session: &'s Session,
+        name: &str,
+        route: Route,
+        counts: bool,
+    ) -> Result<RunningJob<'s>> {
+        let servers = if matches!(route, Route::Ring(_)) { 0 } else { self.servers };
+        let mut env = vec![("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_NVLS_ENABLE", "0")];
+        let shape = session.shape(self.nodes, servers);
+        let mut job = Job::new(name, "nodes.py", shape, route, BYTES_PER_JOB);
+        job.arguments.push(format!("--nodes={}", self.nodes));
+        if self.algorithm == Algorithm::Direct {
+            job.arguments.push("--nvswitch".into());
+            env.push(("NCCL_ALGO", "allreduce:collnetdirect"));
+        }
+        if !session.options.rehearse {
+            job.preload = Some(releases::library(session, self.release)?);
+        }
+        (job.env, job.ranks_per_node, job.counts) = (&env, self.ranks_per_node, counts);
+        job.start(session)
+    }
+
+    fn measure(&self, session: &Session) -> Result<Run> {
+        let name = self.name();
+        let job = self.start(session, &name, Route::Sumcast, true)?;
+        let log = job.cluster.folder.join(format!("{}.log", job.cluster.workers[0].name));
+        let ours: Run = job.finish()?;
+        let log = String::from_utf8_lossy(&std::fs::read(log)?).into_owned();
+        let logged = match self.algorithm {
+            Algorithm::Chain => "Algo COLLNET_CHAIN",
+            Algorithm::Direct => "Algo COLLNET_DIRECT",
+            Algorithm::Any => "",
+        };
+        ensure!(session.options.rehearse || log.contains(logged), "NCCL never logged {logged:?}");
+
+        let baseline = self.targets.filter(|_| !session.options.no_baseline).map(|targets| {
+            let route = Route::Ring(BTreeMap::new());
+            let run: Run = self.start(session, &format!("{name}-alone"), route, false)?.finish()?;
+            anyhow::Ok((targets, run))
+        });
+        let baseline = baseline.transpose()?;
+        for (index, workload) in WORKLOADS.into_iter().enumerate() {
+            let (name, ranks) = (format!("{name} {workload}"), of(&ours, workload)?);
+            self.judge(session, &name, workload, &ranks);
+            if let Some((targets, alone)) = &baseline {
+                compare(session, &name, &ranks, &of(alone, workload)?, targets[index]);
+            }
+        }
+        Ok(ours)
+    }
+
+    fn judge(&self, session: &Session, name: &str, workload: &str, ranks: &[&Workload]) {
+        let period = match workload {
+            "FSDP2" => ranks.len(),
+            "HSDP" => self.ranks_per_node.into(),
+            _ => 1,
+        };
+        let replicas_agree = ranks.iter().zip(&ranks[period..]).all(|(a, b)| a.sha256 == b.sha256);
+        let is_right = replicas_agree && ranks.iter().all(|rank| rank.correct);
+        let share =
+            ranks[0].server_bytes as f64 / (ranks[0].node_bytes * u64::from(self.nodes)) as f64;
+        // FSDP2 makes no all-reduce.
+        let needs_servers = self.algorithm != Algorithm::Any && workload != "FSDP2";
+        session.report.add(
+            name,
+            Verdict::check(is_right && (!needs_servers || share >= LEAST_SHARE_THROUGH_SERVERS)),
+            format!(
+                "{}; the servers received {:.0}% of the nodes' bytes",
+                if is_right { "right" } else { "wrong, or the replicas differ" },
+                100.0 * share
+            ),
+            json!({ "share": share, "rank0": ranks[0] }),
+        );
+    }
+}
+
+fn compare(session: &Session, name: &str, ours: &[&Workload], alone: &[&Workload], target: f64) {
+    let slowest = |ranks: &[&Workload]| ranks.iter().map(|it| it.step_seconds).fold(0.0, f64::max);
+    let (seconds, alone_seconds) = (slowest(ours), slowest(alone));
+    let (losses, theirs) = (&ours[0].losses, &alone[0].losses);
+    let follows = losses == theirs || training::largest_deviation(losses, theirs) <= TOLERANCE;
+    let gain = alone_seconds / seconds;
+    session.report.add(
+        &format!("{name} step"),
+        if follows { Verdict::target(gain >= target) } else { Verdict::Failed },
+        format!(
+            "{:.0} ms, NCCL alone {:.0} ms: {gain:.2} x, target {target} x{}",
+            1e3 * seconds,
+            1e3 * alone_seconds,
+            if follows { "" } else { "; the losses differ" }
+        ),
+        json!({ "seconds": seconds, "alone_seconds": alone_seconds, "target": target }),
+    );
+}
+
+fn of<'a>(run: &'a Run, workload: &str) -> Result<Vec<&'a Workload>> {
+    let ranks = run.ranks.iter().map(|rank| rank.get(workload)).collect::<Option<_>>();
+    ranks.with_context(|| format!("a rank did not run {workload}"))
+}
