@@ -46,6 +46,7 @@ pub fn pack(payload: &Payload, maintainer: &str) -> Result<String> {
     md5sum.args(files.iter().filter(|&name| name != CONFIG)).current_dir(&tree.root);
     tree.write("DEBIAN/md5sums", md5sum.read()?)?;
     tree.write("DEBIAN/conffiles", format!("/{CONFIG}\n"))?;
+    tree.write("DEBIAN/triggers", "activate-noawait ldconfig\n")?;
     let control = format!(
         include_str!("files/control.in"),
         version = VERSION,
