@@ -23,7 +23,7 @@ pub enum Mode {
 /// What a thread knows about the links that it sends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
-    /// BITS per second on the wire, for this thread's share of them. A lower bound will do, such as
+    /// Bits per second on the wire, for this thread's share of them. A lower bound will do, such as
     /// what they have lately carried while busy.
     pub rate: Option<f64>,
     /// The transport's CPU time for a byte on the wire, sent and received.

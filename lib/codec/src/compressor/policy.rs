@@ -7,7 +7,7 @@
 use super::Link;
 use crate::{Element, Level};
 
-const TIGHTEST_FIRST: [Level; 2] = [Level::Tight, Level::Fast];
+const LEVELS: [Level; 2] = [Level::Tight, Level::Fast];
 /// A thread decodes about as much as it encodes, and about as fast.
 const BOTH_WAYS: f64 = 2.0;
 /// For a plain byte: the copying or adding that a thread does at any level.
@@ -78,26 +78,23 @@ impl Policy {
 
     fn choose(&self, element: Element, len: f64, link: Link, now: f64) -> Option<Level> {
         let estimate = |level: Level| self.estimates[element as usize][level as usize];
-        let probe = TIGHTEST_FIRST.into_iter().find(|&level| estimate(level).next_probe <= now);
-        probe.or_else(|| {
-            let (mut chosen, mut cheapest) = (None, f64::INFINITY);
-            if self.may_send_plain {
-                cheapest = Cost::PLAIN.on_cpu(link);
-            }
-            for level in TIGHTEST_FIRST.into_iter().rev() {
-                let cost = estimate(level).cost();
-                let is_paid_for = self.balance + len * cost.surplus(link) >= 0.0;
-                // Where the CPU is the limit, fewer bytes may still save more of it than they cost.
-                let is_cheapest = cost.on_cpu(link) <= cheapest;
-                // The link's queue may be too short to hide one slow slice among quick ones.
-                let beats_plain = cost.ratio <= LARGEST_RATIO
-                    && HEADROOM * cost.on_cpu(link) <= Cost::PLAIN.on_wire(link);
-                if is_cheapest || is_paid_for && beats_plain {
-                    chosen = Some(level);
-                }
-                cheapest = cheapest.min(cost.on_cpu(link));
-            }
-            chosen
+        let is_affordable = |level: Level| {
+            let cost = estimate(level).cost();
+            // The link's queue may be too short to hide one slow slice among quick ones.
+            let beats_plain = HEADROOM * cost.on_cpu(link) <= Cost::PLAIN.on_wire(link);
+            let is_paid_for = self.balance + len * cost.surplus(link) >= 0.0;
+            cost.ratio <= LARGEST_RATIO && beats_plain && is_paid_for
+        };
+        // No probe could find anything better.
+        if is_affordable(Level::Tight) {
+            return Some(Level::Tight);
+        }
+        let probe = LEVELS.into_iter().find(|&level| estimate(level).next_probe <= now);
+        probe.or(is_affordable(Level::Fast).then_some(Level::Fast)).or_else(|| {
+            // The CPU is the limit, and fewer bytes may still save more of it than they cost.
+            let cheapest = LEVELS.map(|level| (level, estimate(level).cost().on_cpu(link)));
+            let (level, cpu) = cheapest.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+            (!self.may_send_plain || cpu <= Cost::PLAIN.on_cpu(link)).then_some(level)
         })
     }
 

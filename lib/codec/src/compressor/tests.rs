@@ -97,7 +97,7 @@ impl Thread {
 fn a_slow_link_gets_the_tight_level() {
     for link in [Link::tcp, Link::rdma] {
         let outcome = Thread::new(link(Some(GBIT))).settle();
-        assert!(outcome.tight > 0.98 && outcome.plain == 0.0, "{outcome:?}");
+        assert!(outcome.tight == 1.0, "{outcome:?}");
     }
 }
 
