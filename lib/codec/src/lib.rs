@@ -5,6 +5,8 @@
 mod codec;
 mod compressor;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod sample;
 mod simd;
 #[cfg(test)]

@@ -32,6 +32,10 @@ pub struct Options {
     #[arg(long, conflicts_with = "replay")]
     keep: bool,
 
+    /// Build with AddressSanitizer, for targets that reach unsafe code
+    #[arg(long)]
+    sanitize: bool,
+
     /// Try only this input, which a failed run has left
     #[arg(long, value_name = "FILE", requires = "targets")]
     replay: Option<PathBuf>,
@@ -41,7 +45,7 @@ pub fn run(options: &Options) -> Result<()> {
     let workspace = Workspace::find()?;
     // bolero builds libFuzzer from its C++ source.
     packages::install(&["g++"])?;
-    let targets = choose(&workspace, &options.targets)?;
+    let targets = choose(&workspace, options)?;
     let seed = options.seed.map_or_else(|| getrandom::u32().map(|seed| seed.max(1)), Ok)?;
     let results = workspace.target.join(format!("results/fuzz-{seed}"));
     interrupt::catch()?;
@@ -65,13 +69,14 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn choose(workspace: &Workspace, wanted: &[String]) -> Result<Vec<Target>> {
+fn choose(workspace: &Workspace, options: &Options) -> Result<Vec<Target>> {
+    let wanted = &options.targets;
     let (mut targets, mut known) = (Vec::new(), Vec::new());
     for package in workspace.packages.iter().filter(|package| package.depends_on("bolero")) {
         known.push(package.name.clone());
         let is_named = |name: &String| name.split('/').next() == Some(&package.name);
         if wanted.is_empty() || wanted.iter().any(is_named) {
-            targets.extend(target::build(workspace, package)?);
+            targets.extend(target::build(workspace, package, options.sanitize)?);
         }
     }
     known.extend(targets.iter().map(Target::to_string));

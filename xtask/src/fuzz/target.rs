@@ -25,7 +25,7 @@ pub struct Target {
     test: String,
 }
 
-pub fn build(workspace: &Workspace, package: &Package) -> Result<Vec<Target>> {
+pub fn build(workspace: &Workspace, package: &Package, sanitize: bool) -> Result<Vec<Target>> {
     let is_library = package.manifest_path.with_file_name("src/lib.rs").exists();
     let mut cargo = workspace.cargo();
     cargo.args(["test", "--no-run", "--package", &package.name]);
@@ -36,7 +36,13 @@ pub fn build(workspace: &Workspace, package: &Package) -> Result<Vec<Target>> {
         "--message-format=json-render-diagnostics",
     ]);
     eprintln!("$ {}", cargo.line());
-    cargo.env("RUSTFLAGS", "--cfg=fuzzing --cfg=fuzzing_libfuzzer");
+    let mut flags = "--cfg=fuzzing --cfg=fuzzing_libfuzzer".to_owned();
+    if sanitize {
+        // Stable Rust ships the sanitizer's runtime, but its flag is unstable.
+        flags += " -Zsanitizer=address";
+        cargo.env("RUSTC_BOOTSTRAP", "1");
+    }
+    cargo.env("RUSTFLAGS", flags);
     cargo.env("RUSTC_WORKSPACE_WRAPPER", workspace.root.join(INSTRUMENT));
     let built = cargo.stderr(Stdio::inherit()).read()?;
     let executable = last_field(&built, "executable").context("cargo built no tests")?;

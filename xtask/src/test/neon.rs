@@ -1,4 +1,4 @@
-//! The kernels' tests, built for 64-bit Arm and run under qemu.
+//! The tests of the kernels and the codec, built for 64-bit Arm and run under qemu.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const FALLBACK_RUST: &str = "1.94.0";
 
 pub fn run(workspace: &Workspace) -> Result<String> {
     let mut cargo = workspace.cargo();
-    cargo.args(["test", "--package", "sumcast-kernels", "--test", "kernels"]);
+    cargo.args(["test", "--package", "sumcast-kernels", "--package", "sumcast-codec", "--tests"]);
     if !cfg!(target_arch = "aarch64") {
         packages::install(PACKAGES)?;
         cargo.args(["--target", TARGET, "--target-dir"]).arg(workspace.target.join("neon"));

@@ -9,6 +9,7 @@ use crate::simd::{Bytes, LANES, Simd};
 
 const VECTORS: usize = 4;
 const BLOCK: usize = VECTORS * LANES;
+const BLOCKS: usize = super::CHUNK / BLOCK;
 
 /// The symbol of a block's commonest exponent. There are more below it than above.
 const CENTRE: u8 = 10;
@@ -20,7 +21,8 @@ pub fn write<S: Simd>(simd: S, level: Level, plane: &mut Plane, out: &mut Writer
     let len = plane.len;
     let last = plane.as_slice().last().copied().unwrap_or(0);
     plane.bytes[len..len.next_multiple_of(BLOCK)].fill(last);
-    let bases = out.reserve(len.div_ceil(BLOCK))?;
+    let mut all_bases = [0; BLOCKS];
+    let bases = &mut all_bases[..len.div_ceil(BLOCK)];
     let blocks = blocks(plane);
     simd.enabled(
         #[inline(always)]
@@ -46,6 +48,7 @@ pub fn write<S: Simd>(simd: S, level: Level, plane: &mut Plane, out: &mut Writer
             }
         },
     );
+    write_bases(&all_bases[..len.div_ceil(BLOCK)], out)?;
     match level {
         Level::Fast => plane.write_stages(simd, &FAST, out),
         Level::Tight => {
@@ -56,13 +59,17 @@ pub fn write<S: Simd>(simd: S, level: Level, plane: &mut Plane, out: &mut Writer
 }
 
 pub fn read<S: Simd>(simd: S, len: usize, code: &mut Reader, plane: &mut Plane) -> Option<()> {
-    let bases = code.take(len.div_ceil(BLOCK))?;
+    let mut changes = u32::from_le_bytes(code.array()?);
+    let bases = code.take(changes.count_ones() as usize)?;
     plane.read(simd, len, code)?;
-    let blocks = blocks(plane);
+    let blocks = &mut blocks(plane)[..len.div_ceil(BLOCK)];
     simd.enabled(
         #[inline(always)]
         move || {
-            for (&base, block) in bases.iter().zip(blocks) {
+            let mut taken = 0_usize;
+            for block in blocks {
+                (taken, changes) = (taken + (changes & 1) as usize, changes >> 1);
+                let base = bases.get(taken.wrapping_sub(1)).copied().unwrap_or(0);
                 for vector in block {
                     simd.store(vector, simd.add(simd.load(vector), simd.splat(base)));
                 }
@@ -70,6 +77,18 @@ pub fn read<S: Simd>(simd: S, len: usize, code: &mut Reader, plane: &mut Plane) 
         },
     );
     Some(())
+}
+
+/// A mask of the blocks whose base differs from the one before, and those bases.
+fn write_bases(bases: &[u8], out: &mut Writer) -> Option<()> {
+    let (mut changed, mut changes, mut count, mut last) = ([0; BLOCKS], 0_u32, 0, 0);
+    for (block, &base) in bases.iter().enumerate() {
+        changed[count] = base;
+        changes |= u32::from(base != last) << block;
+        (count, last) = (count + usize::from(base != last), base);
+    }
+    out.put(&changes.to_le_bytes())?;
+    out.put(&changed[..count])
 }
 
 fn blocks(plane: &mut Plane) -> &mut [[Bytes; VECTORS]] {

@@ -21,6 +21,7 @@ impl Histogram {
     pub fn sample<S: Simd>(simd: S, len: usize, mut vector: impl FnMut(usize) -> S::V) -> Self {
         let mut small = [0; SAMPLED];
         let mut planes = [[0; SAMPLED]; 4];
+        const { assert!(17 * (SAMPLED - 1) + 4 < 16 * SAMPLED) };
         for index in 0..SAMPLED {
             // An uneven step, or else all might lie in the same columns of a matrix.
             let v = vector(len / LANES * (17 * index + 4) / (16 * SAMPLED));

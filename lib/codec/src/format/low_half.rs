@@ -22,14 +22,15 @@ pub fn write<S: Simd>(
     [low, lowest]: [&mut Plane; 2],
     out: &mut Writer,
 ) -> Option<()> {
+    let mut varying = [low.varying_bits(simd), lowest.varying_bits(simd)];
     if is_scaled {
-        let varying = lowest.varying_bits(simd);
-        write_plane(simd, level, varying, lowest, out)?;
-        lowest.len = low.len;
-        lowest.bytes[..low.len].fill(0);
+        write_plane(simd, level, std::mem::take(&mut varying[1]), lowest, out)?;
     }
-    let varying = [low.varying_bits(simd), lowest.varying_bits(simd)];
     if level == Level::Tight {
+        if is_scaled {
+            lowest.len = low.len;
+            lowest.bytes[..low.len].fill(0);
+        }
         let (fit, cost) = fit_lengths(simd, low, lowest);
         // Byte planes are faster.
         if cost + BIT / 4 < (varying[0].count_ones() + varying[1].count_ones()) * BIT {

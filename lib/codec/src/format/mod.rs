@@ -92,7 +92,7 @@ fn write_chunk<S: Simd>(
 ) -> Option<()> {
     let factor = if element == Element::F32 { Factor::find(simd, plain) } else { Factor::ONE };
     out.put(&[factor.byte()])?;
-    planes.split(simd, element, factor, plain);
+    planes.split(simd, element, factor, plain, out.rest());
     let mask_count = planes.mask_count();
     let Planes { kinds, masks, exponents, mantissas, low, lowest } = planes;
     let write_bits = |plane: &mut plane::Plane, out: &mut Writer| {
@@ -138,7 +138,7 @@ fn read_chunk<S: Simd>(
         }
         Element::Bf16 | Element::F16 => low.read(simd, lengths.low, code)?,
     }
-    planes.join(simd, element, factor, plain);
+    planes.join(simd, element, factor, plain, code.0);
     Some(())
 }
 

@@ -127,7 +127,7 @@ impl Plane {
             BITS => {
                 let [varying, fixed] = code.array()?;
                 let vectors = &mut self.bytes[start..].as_chunks_mut().0[..len.div_ceil(LANES)];
-                vectors.fill([fixed & !varying; LANES]);
+                vectors.as_flattened_mut().fill(fixed & !varying);
                 for bit in set_bits(varying) {
                     let masks = code.take(8 * vectors.len())?.as_chunks().0;
                     simd.enabled(

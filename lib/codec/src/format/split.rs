@@ -1,5 +1,7 @@
 //! Takes groups of 64 elements apart into planes, leaving out zeros, and puts them together again.
 
+use std::slice::Iter;
+
 use super::CHUNK;
 use super::factor::Factor;
 use super::plane::Plane;
@@ -94,9 +96,16 @@ impl Planes {
         Some(lengths)
     }
 
-    /// `plain` is whole groups, and at most a chunk.
-    pub fn split<S: Simd>(&mut self, simd: S, element: Element, factor: Factor, plain: &[Bytes]) {
-        for_element!(simd, element, self.split_inline(simd, element, factor, plain));
+    /// `plain` is whole groups, and at most a chunk. `next_code` is only prefetched.
+    pub fn split<S: Simd>(
+        &mut self,
+        simd: S,
+        element: Element,
+        factor: Factor,
+        plain: &[Bytes],
+        next_code: &[u8],
+    ) {
+        for_element!(simd, element, self.split_inline(simd, element, factor, plain, next_code));
     }
 
     #[inline(always)]
@@ -106,13 +115,13 @@ impl Planes {
         element: Element,
         factor: Factor,
         plain: &[Bytes],
+        next_code: &[u8],
     ) {
+        let mut next_code = next_code.as_chunks().0.iter();
         let (mut len, mut low_len, mut masks) = (0, 0, 0);
         self.kinds.len = plain.len() / element.size();
         for (kind, group) in self.kinds.bytes.iter_mut().zip(plain.chunks_exact(element.size())) {
-            for vector in group {
-                simd.prefetch(vector.as_ptr().wrapping_add(AHEAD));
-            }
+            prefetch(simd, group, &mut next_code);
             let [exponents, mantissas, low, lowest] = take_apart(simd, element, factor, group);
             let has_low = element != Element::Bf16 && !simd.is_zero(simd.or(low, lowest));
             let zeros = simd.zeros(simd.or(simd.or(exponents, mantissas), simd.or(low, lowest)));
@@ -150,15 +159,16 @@ impl Planes {
         (self.low.len, self.lowest.len) = (low_len, low_len);
     }
 
-    /// The planes must have their [`Planes::lengths`].
+    /// The planes must have their [`Planes::lengths`]. `next_code` is only prefetched.
     pub fn join<S: Simd>(
         &mut self,
         simd: S,
         element: Element,
         factor: Factor,
         plain: &mut [Bytes],
+        next_code: &[u8],
     ) {
-        for_element!(simd, element, self.join_inline(simd, element, factor, plain));
+        for_element!(simd, element, self.join_inline(simd, element, factor, plain, next_code));
     }
 
     #[inline(always)]
@@ -168,8 +178,10 @@ impl Planes {
         element: Element,
         factor: Factor,
         plain: &mut [Bytes],
+        next_code: &[u8],
     ) {
         let (mut len, mut low_len, mut masks) = (0, 0, self.masks.iter());
+        let mut next_code = next_code.as_chunks().0.iter();
         for (&kind, group) in self.kinds.bytes.iter().zip(plain.chunks_exact_mut(element.size())) {
             let has_low = element != Element::Bf16 && kind & HAS_LOW != 0;
             let mut parts = [simd.splat(0); 4];
@@ -193,11 +205,20 @@ impl Planes {
                     low_len += mask.count_ones() as usize;
                 }
             }
-            for vector in &*group {
-                simd.prefetch(vector.as_ptr().wrapping_add(AHEAD));
-            }
+            prefetch(simd, group, &mut next_code);
             put_together(simd, element, factor, parts, group);
         }
+    }
+}
+
+/// The code is read and written in jumps, which the CPU's own prefetcher does not follow.
+#[inline(always)]
+fn prefetch<S: Simd>(simd: S, group: &[Bytes], code: &mut Iter<Bytes>) {
+    for vector in group {
+        simd.prefetch(vector.as_ptr().wrapping_add(AHEAD));
+    }
+    for line in code.take(group.len().min(3)) {
+        simd.prefetch(line.as_ptr());
     }
 }
 

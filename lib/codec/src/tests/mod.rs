@@ -140,3 +140,27 @@ fn the_element_is_guessed() {
     }
     assert_eq!(Element::guess(&[0; 1023]), None);
 }
+
+/// Both ends must agree on these bytes, so a change needs a new version of the protocol.
+#[test]
+fn the_format_is_pinned() {
+    let ones: [&[u8]; 7] = [
+        &[1, 128, 0, 0, 0],           // bf16, 128 bytes
+        &[1, 5, 0, 0],                // no factor, and all kinds are 0
+        &[1, 0, 0, 0, 117],           // the first block has a base
+        &[3, 0xa0, 0xb9, 0x78, 0x6c], // a stage of 3 bits
+        &[u64::MAX, 0, 0].map(u64::to_le_bytes).concat(),
+        &[0, 0, 0], // no escapes, and those raw
+        &[5, 0, 0], // all mantissas are 0
+    ];
+    assert_eq!(round_trip(Level::Fast, Element::Bf16, &[0x80, 0x3f].repeat(64)), ones.concat());
+
+    let value = |index: u32| (index.wrapping_mul(0x9e37_79b9) >> (12 + index % 13)) as f32;
+    let values = (0..20_000).map(|index| value(index) / if index < 8192 { 3.0 } else { 1.0 });
+    let values = Vec::from_iter(values.map(|value| value / 16_384.0).chain([0.0, 1.0].repeat(99)));
+    let digests = Element::ALL.map(|element| {
+        let code = round_trip(Level::Tight, element, &data::bytes(element, &values));
+        code.iter().fold(0_u32, |digest, &byte| digest.wrapping_mul(31).wrapping_add(byte.into()))
+    });
+    assert_eq!(digests, [3_975_167_431, 3_561_127_265, 2_580_911_339]);
+}
