@@ -63,14 +63,14 @@ fn time_file(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// How fast random bits are found out. In place of decoding it gives the rate of one copy.
+/// How fast the median slice of random bits is found out. In place of decoding it gives the rate of one copy.
 fn time_refusals() -> Result<()> {
     // More than the caches hold, and timed only once, so that the sample is cold.
     let mut plain = vec![0; 64 << 20];
     fastrand::Rng::with_seed(1).fill(&mut plain);
     let (mut out, mut compressor) = (plain.clone(), Compressor::new(Mode::Auto));
     for slice in SLICES {
-        let mut refusing = Duration::ZERO;
+        let mut times = Vec::new();
         let copying = rate(&plain, slice, |index, plain| {
             black_box(&mut out[index * slice..][..slice]).copy_from_slice(plain);
             Ok(())
@@ -78,10 +78,11 @@ fn time_refusals() -> Result<()> {
         for plain in plain.chunks(slice) {
             let start = Instant::now();
             let len = compressor.compress(Element::F32, plain, &mut out, Link::tcp(None));
-            refusing += start.elapsed();
+            times.push(start.elapsed());
             len.map_or(Ok(()), |_| Err("random bits have shrunk"))?;
         }
-        let refusing = plain.len() as f64 / refusing.as_secs_f64() / 1e9;
+        times.sort();
+        let refusing = slice as f64 / times[times.len() / 2].as_secs_f64() / 1e9;
         println!("random {} Auto {slice} 32 {refusing:.0} {copying:.2}", Codec::fastest());
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod abuse;
 mod bursts;
 mod chart;
+mod codec;
 pub mod cpu;
 mod failover;
 mod idle;
@@ -40,6 +41,9 @@ pub struct Options {
 
     #[command(flatten)]
     bursts: bursts::Options,
+
+    #[command(flatten)]
+    codec: codec::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -70,6 +74,8 @@ enum Case {
     Abuse,
     /// The reduction kernels, beside memcpy
     Kernels,
+    /// The codec on real gradients, beside blosc2, ZipNN and pcodec
+    Codec,
     /// Large writes over Soft-RoCE in a guest, beside ib_write_bw
     Rdma,
     /// p2p-bench's tcp and shm, beside ucx_perftest
@@ -145,6 +151,7 @@ pub fn run(options: &Options) -> Result<()> {
             Case::Abuse => abuse::run(&session),
             Case::Rdma => rdma::run(&session),
             Case::Kernels => kernels::run(&session),
+            Case::Codec => codec::run(&session, &options.codec),
             Case::P2pUcx => p2p::ucx::run(&session),
             Case::P2pCapped => p2p::capped::run(&session),
             Case::P2pMooncake => p2p::mooncake::run(&session),
