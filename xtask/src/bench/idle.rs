@@ -24,7 +24,8 @@ pub fn run(session: &Session) -> Result<()> {
     let server = &cluster.servers[0];
     let job = MpiJob {
         // The one server takes all of the data, and so holds as much memory as it ever would.
-        env: &[("SUMCAST_WORKER_SHARDS", "off")],
+        // Plain bytes let its counter tell when the operations are over.
+        env: &[("SUMCAST_WORKER_SHARDS", "off"), ("SUMCAST_COMPRESS", "off")],
         hold: Some(2 * WINDOW),
         ..MpiJob::new("plugin", 8 << 20, 1)
     };

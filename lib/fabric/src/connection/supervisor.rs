@@ -312,8 +312,9 @@ impl Supervisor {
                 if now >= self.heard.max(*since) + stall {
                     return Some(Step::Reset);
                 }
-                // A tick early, so that it is never late.
-                let is_due = now + tick > self.heard.max(*pinged) + heartbeat / 2 && now > *pinged;
+                // Up to half a tick early, so that an event loop's pings share its wake-ups.
+                let is_due =
+                    now + tick / 2 > self.heard.max(*pinged) + heartbeat / 2 && now > *pinged;
                 is_due.then(|| *pinged = now).map(|()| Step::Ping)
             }
             Phase::Dialing(dialing) if self.can_dial && now >= dialing.next => {
@@ -344,7 +345,15 @@ impl Supervisor {
             let next = self.can_dial.then_some(dialing.next);
             due = next.into_iter().chain(dialing.gone_at).fold(due, Duration::min);
         }
-        due.min(now + self.timers.tick)
+        let Timers { heartbeat, tick, .. } = self.timers;
+        if let Phase::Connected { pinged, .. } = self.phase
+            && let ping = self.heard.max(pinged) + heartbeat / 2
+            && self.is_dialer
+            && ping >= now + tick / 2
+        {
+            due = due.min(ping);
+        }
+        due.min(now + tick)
     }
 
     fn expiry(&self, now: Duration) -> Option<Disconnect> {

@@ -440,6 +440,20 @@ fn a_socket_that_moves_data_is_kept_but_only_frames_show_life() {
 }
 
 #[test]
+fn an_idle_dialer_pings_twice_a_heartbeat_though_its_timer_is_late() {
+    let (mut supervisor, mut now, mut pings) = (connected_dialer(), Duration::ZERO, Vec::new());
+    let (lateness, period) = (Duration::from_millis(1), Timers::new(DEFAULT).heartbeat / 2);
+    while pings.len() < 20 {
+        now = supervisor.due(now) + lateness;
+        if supervisor.poll(now) == Some(Step::Ping) {
+            supervisor.heard(now);
+            pings.push(now);
+        }
+    }
+    assert!(pings.windows(2).all(|pair| pair[1] - pair[0] == period + lateness), "{pings:?}");
+}
+
+#[test]
 fn an_acceptor_does_not_probe_after_a_stall() {
     let mut supervisor = Supervisor::acceptor(Duration::ZERO, DEFAULT, DEFAULT, true);
     supervisor.keep_alive();
