@@ -55,16 +55,17 @@ impl Coder {
 
     /// `rate` is what this thread has lately put on the wire, in bits per second.
     pub fn encode<'a>(&'a mut self, piece: &'a [u8], rate: Option<f64>) -> Payload<'a> {
-        match compress(&mut self.compressor, piece, &mut self.output, rate) {
-            Some(len) => Payload::coded(&self.output[..len], [piece.len(), piece.len(), len]),
-            None => Payload::plain(piece),
+        if self.compressor.is_some() && Element::guess(piece).is_some() {
+            self.encode_blocks(piece, rate, |_| None)
+        } else {
+            Payload::plain(piece)
         }
     }
 
     /// Likewise, less the blocks that the table from `plan` calls cached.
     ///
-    /// It works on a copy. The GPU of an aborted communicator may overwrite a message that is being
-    /// sent, and a block stored under another's digest would corrupt other communicators' messages.
+    /// It works on a copy, because the GPU of an aborted communicator may overwrite a message that
+    /// is being sent. An unsound code, or a block under another's digest, would harm the others.
     pub fn encode_blocks(
         &mut self,
         piece: &[u8],
@@ -76,7 +77,11 @@ impl Coder {
         copy.copy_from_slice(piece);
         let table = plan(copy);
         let sent_len = table.as_ref().map_or(piece.len(), |table| table.remove_cached(copy));
-        let (body, body_len) = match compress(compressor, &copy[..sent_len], output, rate) {
+        let sent = &copy[..sent_len];
+        let compressed = compressor.as_mut().and_then(|compressor| {
+            compressor.compress(Element::guess(sent)?, sent, output, Link::tcp(rate))
+        });
+        let (body, body_len) = match compressed {
             Some(len) => (output, len),
             None => (blocks, sent_len),
         };
@@ -106,15 +111,6 @@ impl Coder {
         }
         if encoding.has_table { store.apply(&table, &mut buffer[..piece_len]) } else { Ok(()) }
     }
-}
-
-fn compress(
-    compressor: &mut Option<Compressor>,
-    plain: &[u8],
-    out: &mut [u8],
-    rate: Option<f64>,
-) -> Option<usize> {
-    compressor.as_mut()?.compress(Element::guess(plain)?, plain, out, Link::tcp(rate))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ const FIRST_STREAM_RATE: f64 = 0.75e9;
 /// The same for plain bits, which a thread has to hash and copy even if few of them are sent.
 const PLAIN_STREAM_RATE: f64 = 12e9;
 /// Bytes in flight for each stream. Linux's default limit for a send buffer is the same.
-const STREAM_WINDOW: usize = 4 << 20;
+pub const STREAM_WINDOW: usize = 4 << 20;
 /// A piece holds a whole buffer until it is acknowledged, so the window covers at most this many
 /// times its size in plain bytes.
 const MAX_GAIN: usize = 8;

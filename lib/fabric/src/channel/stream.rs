@@ -9,6 +9,7 @@ use super::Direction;
 use super::backlog::Backlogs;
 use super::coder::Coder;
 use super::frame::{Encoding, Frame, PIECE_LEN};
+use super::pacer::STREAM_WINDOW;
 use super::path::Path;
 use super::sending::Sending;
 use crate::link::TcpLink;
@@ -19,6 +20,9 @@ use crate::{Arrival, Disconnect, Sink, Source};
 const TURN: usize = 4;
 /// What waits in the kernel has had its turn, and delays every channel's next message.
 const UNSENT_LIMIT: usize = 4 * PIECE_LEN;
+/// Holds what a sender has in flight, so that TCP's window stays open while a worker is held up. If
+/// the update that reopens a window is lost or reordered, the sender waits 200 ms.
+const RECEIVE_ROOM: usize = 2 * STREAM_WINDOW;
 /// Up to here, sending a message takes no longer than waking a worker for it.
 pub const SMALL: usize = 16 << 10;
 
@@ -51,7 +55,10 @@ pub enum Turn {
 
 impl Stream {
     pub fn new(path: Arc<Path>, number: usize, mut link: TcpLink, backlogs: Arc<Backlogs>) -> Self {
-        link.limit_unsent(UNSENT_LIMIT);
+        match path.direction {
+            Direction::Send => link.limit_unsent(UNSENT_LIMIT),
+            Direction::Receive => link.make_room(RECEIVE_ROOM),
+        }
         let state = StreamState {
             sending: Sending::new(number, &link),
             link,
