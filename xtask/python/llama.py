@@ -1,5 +1,11 @@
 """A Llama-style decoder: RMSNorm, rotary positions and SwiGLU. Eight layers make 34M parameters."""
 
+import functools
+import re
+import sysconfig
+from collections import Counter
+from pathlib import Path
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -9,6 +15,23 @@ WIDTH = 512
 HEADS = 8
 HIDDEN_WIDTH = 1408
 ROTARY_BASE = 10_000.0
+TEXT_FILES = 40
+
+
+@functools.cache
+def text() -> torch.Tensor:
+    """The start of Python's standard library, a token for each word or sign. Rare ones share 0."""
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:TEXT_FILES]
+    words = re.findall(rb"\w+|\S", b"".join(file.read_bytes() for file in files))
+    common = Counter(words).most_common(VOCABULARY - 1)
+    tokens = {word: token for token, (word, _) in enumerate(common, start=1)}
+    return torch.tensor([tokens.get(word, 0) for word in words])
+
+
+def passages(count: int, length: int, seed: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(seed)
+    starts = torch.randint(len(text()) - length, (count, 1), generator=generator)
+    return text()[starts + torch.arange(length)]
 
 
 def rotate(heads: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Times work that all ranks do together, and keeps them in step over a gloo group of its own."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +15,11 @@ from common import WORLD_SIZE, synchronize
 
 @dataclass
 class Lap:
-    """The same on every rank: the slowest rank's time, and all hosts' retransmissions."""
+    """The same on every rank: the slowest rank's time, and all hosts' counts."""
 
     seconds: float = 0.0
     retransmitted_segments: int = 0
+    sent_bytes: int = 0
 
 
 class Stopwatch:
@@ -29,7 +31,7 @@ class Stopwatch:
         """The lap is filled in once every rank's device has finished the block's work."""
         lap = Lap()
         synchronize()
-        retransmitted_before = retransmitted_segments()
+        retransmitted_before, sent_before = retransmitted_segments(), sent_bytes()
         self.gather(0.0)
         start = time.perf_counter()
         yield lap
@@ -37,6 +39,7 @@ class Stopwatch:
         lap.seconds = max(self.gather(time.perf_counter() - start))
         retransmitted = retransmitted_segments() - retransmitted_before
         lap.retransmitted_segments = int(sum(self.gather(retransmitted)))
+        lap.sent_bytes = int(sum(self.gather(sent_bytes() - sent_before)))
 
     def gather(self, value: float) -> list[float]:
         values = [torch.zeros(1, dtype=torch.float64) for _ in range(WORLD_SIZE)]
@@ -49,3 +52,9 @@ def retransmitted_segments() -> int:
     lines = Path("/proc/net/snmp").read_text().splitlines()
     names, values = (line.split() for line in lines if line.startswith("Tcp:"))
     return int(values[names.index("RetransSegs")])
+
+
+def sent_bytes() -> int:
+    """By this host's interface so far, with TCP's headers."""
+    table = Path("/proc/net/dev").read_text()
+    return int(table.split(os.environ["GLOO_SOCKET_IFNAME"] + ":")[1].split()[8])

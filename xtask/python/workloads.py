@@ -17,14 +17,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gate", type=Path, required=True, help="wait until this file exists")
     parser.add_argument("--link", type=int, required=True, help="bits per second")
-    parser.add_argument("--fsdp-steps", type=int, default=0)
-    parser.add_argument("--size", type=int, action="append", help="of the other collectives")
+    parser.add_argument("--training", choices=fsdp.KINDS, action="append", default=[])
+    parser.add_argument("--steps", type=int, default=1, help="of each training, after the first")
+    parser.add_argument("--size", type=int, action="append", default=[], help="of random bits")
+    parser.add_argument("--activations", type=int, help="their size")
     parser.add_argument("--rounds", type=int, help="of each; by default as many as time allows")
     arguments = parser.parse_args()
 
     # Jobs get this far side by side, and then run one at a time.
+    fsdp.be_deterministic()
     torch.zeros(1, device=DEVICE)
-    model = fsdp.prepare() if arguments.fsdp_steps else None
+    models = fsdp.prepare(arguments.training)
+    hidden = other_collectives.hidden_states() if arguments.activations else None
     synchronize()
     print("waiting at the gate", flush=True)
     while not arguments.gate.exists():
@@ -32,13 +36,15 @@ def main() -> None:
 
     dist.init_process_group(BACKEND)
     stopwatch = Stopwatch()
-    result: dict[str, object] = {}
-    if model is not None:
-        result["fsdp"] = fsdp.measure(model, stopwatch, arguments.fsdp_steps)
-    if arguments.size:
-        result["collectives"] = other_collectives.measure(
-            arguments.size, arguments.link, arguments.rounds, stopwatch
-        )
+    timer = other_collectives.Timer(arguments.link, arguments.rounds, stopwatch)
+    result = {
+        "trainings": {
+            kind: fsdp.measure(kind, model, stopwatch, arguments.steps)
+            for kind, model in models.items()
+        },
+        "collectives": timer.random_bits(arguments.size) if arguments.size else [],
+        "activations": [] if hidden is None else timer.activations(hidden, arguments.activations),
+    }
     report(result)
     dist.destroy_process_group()
 

@@ -26,6 +26,8 @@ use crate::workspace::Workspace;
 
 const RANKS: u8 = 4;
 
+pub const BOTH_OFF: &[(&str, &str)] = &[("SUMCAST_COMPRESS", "off"), ("SUMCAST_CACHE", "off")];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The cases to run; all by default
@@ -44,6 +46,9 @@ pub struct Options {
 
     #[command(flatten)]
     codec: codec::Options,
+
+    #[command(flatten)]
+    replay: bursts::replay::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -54,6 +59,8 @@ enum Case {
     Scaling,
     /// Bursts on 2 to 64 connections of the net table, beside one TCP stream
     Bursts,
+    /// FSDP's, LoRA's and other messages through the net table, beside compression and cache off
+    Replay,
     /// The pause after a killed server
     Pause,
     /// The cost of being ready for failover
@@ -139,6 +146,7 @@ pub fn run(options: &Options) -> Result<()> {
             Case::Link => link::run(&session, options.ranks),
             Case::Scaling => scaling::run(&session),
             Case::Bursts => bursts::run(&session, &options.bursts),
+            Case::Replay => bursts::replay::run(&session, &options.replay),
             Case::Pause => failover::pause(&session),
             Case::Readiness => failover::readiness(&session),
             Case::Idle => idle::run(&session),

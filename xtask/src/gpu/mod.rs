@@ -122,7 +122,7 @@ enum Check {
     /// 4 ranks, 4 servers, 10 Gbit/s
     #[value(name = "speed-10g")]
     Speed10G,
-    /// FSDP2's step time on 2 and 4 nodes, with no servers and no settings
+    /// Bytes, step time and bits of FSDP, LoRA and ZeRO on 2 and 4 nodes, with no servers and no settings
     Fsdp,
     /// All-gather, reduce-scatter, all-to-all, broadcast and send and receive, likewise
     OtherCollectives,
@@ -192,7 +192,7 @@ pub fn run(options: &Options) -> Result<()> {
     eprintln!("{software}");
     let setup = json!({
         "link_bits_per_second": link, "size_bytes": size, "iterations": iterations,
-        "software": software,
+        "software": &software,
     });
     let report = Report::new("gpu", &rig, setup);
     let is_crowded = AtomicBool::new(true);
@@ -234,7 +234,7 @@ pub fn run(options: &Options) -> Result<()> {
         report.attempt(name, || speed::measure(session, name, case, &mut rings));
     }
     let (fsdp, collectives) = (is_chosen(&Check::Fsdp), is_chosen(&Check::OtherCollectives));
-    workloads::run(session, Workloads { fsdp, collectives });
+    workloads::run(session, Workloads { fsdp, collectives }, &software);
     attempt(Check::NetTable, &|| net_table::measure(session));
     attempt(Check::P2pBench, &|| speed::p2p_bench(session));
     attempt(Check::P2pGpu, &|| transfers::run(session));

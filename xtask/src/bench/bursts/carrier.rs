@@ -3,10 +3,9 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use socket2::SockRef;
-use sumcast_nccl_abi::loader::{Net, NetListener, RecvComm, SendComm, Span};
-use sumcast_nccl_abi::tables::Handle;
+use sumcast_nccl_abi::loader::{RecvComm, SendComm, Span};
 
 pub const MESSAGE_BYTES: usize = 800_000;
 
@@ -47,31 +46,9 @@ struct Connection {
 }
 
 impl NetTable {
-    pub fn connect(
-        net: &Net,
-        listeners: Vec<NetListener>,
-        handles: Vec<Vec<u8>>,
-        bytes: &[u8],
-    ) -> Result<Self> {
-        let mut pending = Vec::new();
-        for (listener, handle) in listeners.into_iter().zip(handles) {
-            pending.push((listener, Handle::try_from(&handle[..])?, None, None));
-        }
-        while pending.iter().any(|(.., sender, receiver)| sender.is_none() || receiver.is_none()) {
-            for (listener, handle, sender, receiver) in &mut pending {
-                if sender.is_none() {
-                    *sender = net.connect(0, handle)?;
-                }
-                if receiver.is_none() {
-                    *receiver = listener.accept()?;
-                }
-            }
-            std::thread::yield_now();
-        }
-
+    pub fn new(pairs: Vec<(SendComm, RecvComm)>, bytes: &[u8]) -> Result<Self> {
         let mut connections = Vec::new();
-        for (.., sender, receiver) in pending {
-            let (mut sender, mut receiver) = sender.zip(receiver).context("not connected")?;
+        for (mut sender, mut receiver) in pairs {
             let (source, sink) = (sender.register(bytes.len())?, receiver.register(MESSAGE_BYTES)?);
             sender.bytes_mut(source)?.copy_from_slice(bytes);
             let (to_send, to_receive) = (None, None);

@@ -1,14 +1,19 @@
 //! Many connections of the net table burst at once, as FSDP's do, with no link rate stated.
 
 mod carrier;
+mod control;
 pub mod peer;
+pub mod replay;
+mod ring;
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use sumcast_units::{format_rate, parse_duration};
 
@@ -111,33 +116,18 @@ fn compare(session: &Session, name: &str, case: &Case) -> Result<()> {
 fn measure(session: &Session, cluster: &Cluster, case: &Case, by_plugin: bool) -> Result<Figures> {
     let (label, duration) =
         if by_plugin { ("plugin", DURATION) } else { ("tcp", BASELINE_DURATION) };
-    let artefacts = &session.rig.artefacts;
-    let scratch = tempfile::Builder::new().prefix("sumcast-").tempdir()?;
-    let answer = |side: usize| cluster.folder.join(format!("{label}{side}.json"));
-    let start = |side: usize| {
-        let peer = Peer {
-            side,
-            address: cluster.workers[side].address,
-            control: scratch.path().join("control"),
-            plugin: by_plugin.then(|| artefacts.newest_plugin()),
-            connections: case.connections,
-            congestion: case.congestion.to_owned(),
-            duration,
-        };
-        let mut command = cluster.command(&cluster.workers[side]);
-        command.arg(artefacts.folder.join("xtask")).args(["helper", "bursts"]);
-        command.arg(serde_json::to_string(&peer)?);
-        let log = cluster.folder.join(format!("{label}{side}.log"));
-        Process::start(&mut command, log, Some(&answer(side)))
+    let peer = |side: usize, control| Peer {
+        side,
+        address: cluster.workers[side].address,
+        control,
+        plugin: by_plugin.then(|| session.rig.artefacts.newest_plugin()),
+        connections: case.connections,
+        congestion: case.congestion.to_owned(),
+        duration,
     };
-
     let retransmitted_before = cluster.retransmitted_segments()?;
-    let mut first = start(0)?;
     let deadline = Instant::now() + duration + session.rig.options.patience;
-    first.wait_for_text(peer::READY, deadline)?;
-    cluster.wait(&mut [first, start(1)?], deadline)?;
-    let timings: Timings = serde_json::from_str(&fs::read_to_string(answer(0))?)
-        .with_context(|| format!("cannot read {}", answer(0).display()))?;
+    let timings: Timings = run_helpers(session, cluster, ["bursts", label], &[], deadline, peer)?;
     ensure!(!timings.burst_seconds.is_empty(), "no burst was timed");
 
     // The link's token bucket refills in each pause, which would flatter a short burst.
@@ -151,4 +141,34 @@ fn measure(session: &Session, cluster: &Cluster, case: &Case, by_plugin: bool) -
         retransmitted_segments: cluster.retransmitted_segments()? - retransmitted_before,
         timings,
     })
+}
+
+/// Runs a helper on each worker, and gives the first one's answer. `orders` takes a worker's number
+/// and the path of the control socket.
+fn run_helpers<O: Serialize, A: DeserializeOwned>(
+    session: &Session,
+    cluster: &Cluster,
+    [helper, label]: [&str; 2],
+    env: &[(&str, &str)],
+    deadline: Instant,
+    orders: impl Fn(usize, PathBuf) -> O,
+) -> Result<A> {
+    let scratch = tempfile::Builder::new().prefix("sumcast-").tempdir()?;
+    let answer = |number: usize| cluster.folder.join(format!("{label}{number}.json"));
+    let mut processes = Vec::new();
+    for (number, host) in cluster.workers.iter().enumerate() {
+        let mut command = cluster.command(host);
+        command.arg(session.rig.artefacts.folder.join("xtask")).args(["helper", helper]);
+        command.arg(serde_json::to_string(&orders(number, scratch.path().join("control")))?);
+        command.envs(env.iter().copied());
+        let log = cluster.folder.join(format!("{label}{number}.log"));
+        let mut process = Process::start(&mut command, log, Some(&answer(number)))?;
+        if number == 0 {
+            process.wait_for_text(control::READY, deadline)?;
+        }
+        processes.push(process);
+    }
+    cluster.wait(&mut processes, deadline)?;
+    serde_json::from_str(&fs::read_to_string(answer(0))?)
+        .with_context(|| format!("cannot read {}", answer(0).display()))
 }

@@ -1,22 +1,18 @@
 //! One of the two processes that exchange bursts. One thread polls, as NCCL's proxy does.
 
-use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use nix::time::{ClockId, clock_gettime};
-use serde::de::DeserializeOwned;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use sumcast_nccl_abi::loader::{NetListener, Plugin};
+use sumcast_nccl_abi::loader::Plugin;
 
 use super::carrier::{Carrier, MESSAGE_BYTES, NetTable, PlainTcp, Progress};
+use super::control::{Control, now};
+use super::ring;
 
-/// Side 0 logs it once side 1 may start.
-pub const READY: &str = "waiting for the peer";
 const PAUSE: Duration = Duration::from_millis(4);
 /// A message is cut from random bytes at one of this many offsets, so that none needs filling in,
 /// and yet a stale or misrouted one shows.
@@ -27,7 +23,6 @@ pub struct Peer {
     /// 0 or 1.
     pub side: usize,
     pub address: Ipv4Addr,
-    /// A Unix socket, which keeps the peers in step without touching the link.
     pub control: PathBuf,
     /// With none, all messages share one TCP stream each way.
     pub plugin: Option<PathBuf>,
@@ -45,14 +40,12 @@ pub struct Timings {
     pub pause_seconds: Vec<f64>,
 }
 
-struct Control(BufReader<UnixStream>);
-
 impl Peer {
     pub fn run(&self) -> Result<Timings> {
-        let mut control = Control::open(self)?;
+        let mut control = Control::open(&self.control, self.side, 2)?;
         let Some(path) = &self.plugin else {
             let listener = TcpListener::bind((self.address, 0))?;
-            let peer: SocketAddr = control.exchange(&listener.local_addr()?)?;
+            let peer: SocketAddr = control.exchange(listener.local_addr()?)?;
             let source = source(self.side);
             let tcp = PlainTcp::connect(&listener, peer, self.connections, source)?;
             let congestion = tcp.congestion_control()?;
@@ -64,11 +57,8 @@ impl Peer {
             return self.time(tcp, &mut control);
         };
         let net = Plugin::open(path, None)?.net()?;
-        let listeners = (0..self.connections).map(|_| net.listen(0));
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let handle = |listener: &NetListener| listener.handle().to_vec();
-        let handles = control.exchange(&listeners.iter().map(handle).collect::<Vec<_>>())?;
-        self.time(NetTable::connect(&net, listeners, handles, &source(self.side))?, &mut control)
+        let pairs = ring::connect(&net, &mut control, self.connections)?;
+        self.time(NetTable::new(pairs, &source(self.side))?, &mut control)
     }
 
     fn time(&self, mut carrier: impl Carrier, control: &mut Control) -> Result<Timings> {
@@ -79,7 +69,7 @@ impl Peer {
             let offset = |connection| (burst * self.connections + connection) % OFFSETS;
             let offsets: Vec<_> = (0..self.connections).map(offset).collect();
             let ready = now()?;
-            let start = (last_end + PAUSE).max(ready).max(control.exchange(&ready)?);
+            let start = (last_end + PAUSE).max(ready).max(control.exchange(ready)?);
             thread::sleep(start.saturating_sub(now()?));
 
             let own_start = now()?;
@@ -93,7 +83,7 @@ impl Peer {
             }
             let own_end = now()?;
 
-            let (peer_start, peer_end) = control.exchange(&(own_start, own_end))?;
+            let (peer_start, peer_end) = control.exchange((own_start, own_end))?;
             let (start, end) = (own_start.min(peer_start), own_end.max(peer_end));
             for (connection, &offset) in offsets.iter().enumerate() {
                 ensure!(
@@ -115,35 +105,9 @@ impl Peer {
     }
 }
 
-impl Control {
-    fn open(peer: &Peer) -> Result<Self> {
-        let stream = if peer.side == 0 {
-            let listener = UnixListener::bind(&peer.control)?;
-            eprintln!("{READY}");
-            listener.accept()?.0
-        } else {
-            UnixStream::connect(&peer.control)?
-        };
-        Ok(Self(BufReader::new(stream)))
-    }
-
-    /// Gives the peer's value for ours.
-    fn exchange<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
-        self.0.get_mut().write_all((serde_json::to_string(ours)? + "\n").as_bytes())?;
-        let mut line = String::new();
-        self.0.read_line(&mut line)?;
-        serde_json::from_str(&line).context("the peer has ended")
-    }
-}
-
 /// What a side cuts its messages from.
 fn source(side: usize) -> Vec<u8> {
     let mut bytes = vec![0; MESSAGE_BYTES + OFFSETS];
     fastrand::Rng::with_seed(side as u64).fill(&mut bytes);
     bytes
-}
-
-/// Unlike an `Instant`, it can be sent to another process.
-fn now() -> Result<Duration> {
-    Ok(clock_gettime(ClockId::CLOCK_MONOTONIC)?.into())
 }

@@ -17,6 +17,7 @@ use sumcast_units::format_size;
 use self::load::{Figures, Load};
 use super::Session;
 use super::bursts::peer::Peer;
+use super::bursts::replay::rank::Rank;
 use super::usage::peak_bytes;
 use crate::cluster::{Process, START_TIMEOUT};
 use crate::report::Verdict;
@@ -31,6 +32,7 @@ pub enum Helper {
     Echo { threads: usize, slice_bytes: usize },
     Load { json: String },
     Bursts { json: String },
+    Replay { json: String },
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +74,9 @@ pub fn help(helper: &Helper) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     match helper {
         Helper::Echo { threads, slice_bytes } => echo::serve(*threads, *slice_bytes)?,
+        Helper::Replay { json } => {
+            println!("{}", json!(serde_json::from_str::<Rank>(json)?.run()?))
+        }
         Helper::Load { json } => println!("{}", json!(serde_json::from_str::<Load>(json)?.run()?)),
         Helper::Bursts { json } => {
             println!("{}", json!(serde_json::from_str::<Peer>(json)?.run()?));

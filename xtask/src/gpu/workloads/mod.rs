@@ -3,27 +3,37 @@
 mod fsdp;
 mod other_collectives;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sumcast_units::format_rate;
 
 use super::job::{Job, Route, RunningJob, Settings};
 use super::{Session, UNCAPPED};
-use crate::bench::median;
+use crate::bench::{BOTH_OFF, median};
 use crate::cluster::Shape;
 use crate::report::Verdict;
 
-const TARGET: f64 = 0.97;
+/// Of data that neither repeats nor shrinks.
+const NO_LOSS: Target = Target { fewer_bytes: Some(0.99), faster: 0.97 };
+const SLOW_LINK: u64 = 1_000_000_000;
 const NODES: [u8; 2] = [2, 4];
-const LINKS: [u64; 3] = [1_000_000_000, 10_000_000_000, UNCAPPED];
+const LINKS: [u64; 3] = [SLOW_LINK, 10_000_000_000, UNCAPPED];
 const SIZES: [u64; 3] = [1 << 20, 16 << 20, 256 << 20];
+const ACTIVATIONS_SIZE: u64 = 64 << 20;
 const FSDP_STEPS: u32 = 7;
 /// About what a rank of four sends.
 const FSDP_BYTES_PER_STEP: u64 = 200 << 20;
+/// The trainings that need more than PyTorch.
+const PACKAGES: [(&str, &str); 3] =
+    [("lora", "peft"), ("zero2", "deepspeed"), ("zero3", "deepspeed")];
+/// Half of what a rank of two receives of the weights.
+const HALF_CACHE: &[(&str, &str)] = &[("SUMCAST_CACHE", "16M")];
 
 #[derive(Clone, Copy)]
 pub struct Workloads {
@@ -32,10 +42,27 @@ pub struct Workloads {
 }
 
 /// One job through Sumcast and one on NCCL alone.
+#[derive(Clone)]
 struct Case {
     nodes: u8,
     link: u64,
-    workloads: Workloads,
+    /// As xtask/python/fsdp.py names them.
+    trainings: Vec<&'static str>,
+    collectives: bool,
+    has_half_cache: bool,
+}
+
+/// Over NCCL alone.
+#[derive(Clone, Copy)]
+struct Target {
+    fewer_bytes: Option<f64>,
+    faster: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Gain {
+    fewer_bytes: f64,
+    faster: f64,
 }
 
 /// A job that loads PyTorch and then waits for its gate, a file, to appear.
@@ -48,31 +75,51 @@ struct GatedJob<'a> {
 
 #[derive(Deserialize)]
 struct RankResult {
-    fsdp: Option<fsdp::Training>,
-    #[serde(default)]
+    trainings: BTreeMap<String, fsdp::Training>,
     collectives: Vec<other_collectives::Timing>,
+    activations: Vec<other_collectives::Timing>,
 }
 
-/// A step or a round. Every rank reports the same: the slowest one's time, and all hosts' count.
+/// A step or a round. Every rank reports the same: the slowest one's time, and all hosts' counts.
 #[derive(Deserialize, Serialize)]
 struct Lap {
     seconds: f64,
     retransmitted_segments: u64,
+    sent_bytes: u64,
 }
 
-pub fn run(session: &Session, chosen: Workloads) {
+/// `software` says which packages the interpreter has.
+pub fn run(session: &Session, chosen: Workloads, software: &Value) {
+    let mut lacking = Vec::new();
+    for (kind, package) in PACKAGES {
+        if chosen.fsdp && software[package] != true {
+            session.report.add(kind, Verdict::Skipped, format!("it needs {package}"), Value::Null);
+            lacking.push(kind);
+        }
+    }
     let given_link = session.options.rig.link;
     for nodes in session.options.nodes.map_or(NODES.to_vec(), |nodes| vec![nodes]) {
         let case = |link| {
-            let fsdp = chosen.fsdp && (link != UNCAPPED || given_link.is_some());
-            (fsdp || chosen.collectives).then_some(Case {
-                nodes,
-                link,
-                workloads: Workloads { fsdp, ..chosen },
-            })
+            let mut trainings = match link {
+                _ if !chosen.fsdp => vec![],
+                UNCAPPED if given_link.is_none() => vec![],
+                ..=SLOW_LINK if nodes == 2 => {
+                    vec!["fsdp", "fsdp-bf16", "lora", "fsdp1", "zero2", "zero3"]
+                }
+                ..=SLOW_LINK if nodes % 2 == 0 => vec!["fsdp", "fsdp-bf16", "hsdp"],
+                _ => vec!["fsdp"],
+            };
+            trainings.retain(|kind| !lacking.contains(kind));
+            Case { nodes, link, trainings, collectives: chosen.collectives, has_half_cache: false }
         };
         let links = given_link.map_or(LINKS.to_vec(), |link| vec![link]);
-        let cases: Vec<_> = links.into_iter().filter_map(case).collect();
+        let mut cases: Vec<_> = links.into_iter().map(case).collect();
+        if nodes == 2 && cases[0].link <= SLOW_LINK {
+            let mut half = Case { collectives: false, has_half_cache: true, ..cases[0].clone() };
+            half.trainings.retain(|kind| ["fsdp", "lora"].contains(kind));
+            cases.push(half);
+        }
+        cases.retain(|case| case.collectives || !case.trainings.is_empty());
         session.report.attempt(&format!("jobs on {nodes} nodes"), || run_cases(session, &cases));
     }
 }
@@ -80,29 +127,35 @@ pub fn run(session: &Session, chosen: Workloads) {
 /// Loading PyTorch takes about as long as a job's work, so all jobs load it at once.
 fn run_cases(session: &Session, cases: &[Case]) -> Result<()> {
     let start = |case: &Case| {
-        let ours = case.start(session, "sumcast", Route::Sumcast)?;
-        let alone = || case.start(session, "nccl", Route::Ring(Settings::new()));
+        let env = if case.has_half_cache { HALF_CACHE } else { &[] };
+        let ours = case.start(session, "sumcast", Route::Sumcast, env)?;
+        let alone = || case.start(session, "nccl", Route::Ring(Settings::new()), &[]);
         Ok((ours, (!session.options.no_baseline).then(alone).transpose()?))
     };
     let mut jobs = cases.iter().map(start).collect::<Result<Vec<_>>>()?;
+    // The first case has every training. Only this job's bits count, so it needs no cap.
+    let first = cases.first().filter(|case| !case.trainings.is_empty());
+    let plain = first.map(|first| Case { link: UNCAPPED, collectives: false, ..first.clone() });
+    let plain = plain.map(|case| case.start(session, "plain", Route::Sumcast, BOTH_OFF));
+    let mut plain = plain.transpose()?;
+
     let deadline = Instant::now() + 3 * session.rig.options.patience;
-    for gated in jobs.iter_mut().flat_map(|(ours, alone)| std::iter::once(ours).chain(alone)) {
-        for rank in &mut gated.job.ranks {
-            rank.wait_for_text("waiting at the gate", deadline)?;
-        }
+    let pairs = jobs.iter_mut().flat_map(|(ours, alone)| std::iter::once(ours).chain(alone));
+    for rank in pairs.chain(&mut plain).flat_map(|gated| &mut gated.job.ranks) {
+        rank.wait_for_text("waiting at the gate", deadline)?;
     }
 
+    let plain = plain.map(|job| job.run(session)).transpose();
+    let plain = plain.context("with compression and cache off")?.unwrap_or_default();
     for (case, (ours, alone)) in cases.iter().zip(jobs) {
-        let name = |check: &str| format!("{check}, {} nodes, {}", case.nodes, case.link_name());
-        session.report.attempt(&name("jobs"), || {
+        session.report.attempt(&case.name("jobs"), || {
             let ours = ours.run(session)?;
             let alone = alone.map(|job| job.run(session)).transpose().context("NCCL alone")?;
-            if case.workloads.fsdp {
-                fsdp::judge(session, &name("fsdp"), &ours, alone.as_deref())?;
+            for kind in &case.trainings {
+                fsdp::judge(session, case, kind, &ours, alone.as_deref(), &plain)?;
             }
-            if case.workloads.collectives {
-                let name = name("other-collectives");
-                other_collectives::judge(session, &name, &ours, alone.as_deref())?;
+            if case.collectives {
+                other_collectives::judge(session, case, &ours, alone.as_deref())?;
             }
             Ok(())
         });
@@ -111,34 +164,55 @@ fn run_cases(session: &Session, cases: &[Case]) -> Result<()> {
 }
 
 impl Case {
-    fn link_name(&self) -> String {
-        if self.link == UNCAPPED { "uncapped".to_owned() } else { format_rate(self.link as f64) }
+    fn name(&self, check: &str) -> String {
+        let link = if self.link == UNCAPPED {
+            "uncapped".to_owned()
+        } else {
+            format_rate(self.link as f64)
+        };
+        let cache = if self.has_half_cache { ", half the cache" } else { "" };
+        format!("{check}, {} nodes, {link}{cache}", self.nodes)
     }
 
-    fn start<'s>(&self, session: &'s Session, label: &str, route: Route) -> Result<GatedJob<'s>> {
+    fn has_activations(&self) -> bool {
+        self.collectives && self.link <= SLOW_LINK
+    }
+
+    fn start<'s>(
+        &self,
+        session: &'s Session,
+        label: &str,
+        route: Route,
+        env: &[(&str, &str)],
+    ) -> Result<GatedJob<'s>> {
         let options = &session.options.rig;
-        let name = format!("workloads-{}-{}M-{label}", self.nodes, self.link / 1_000_000);
+        let cache = if self.has_half_cache { "-half" } else { "" };
+        let name = format!("workloads-{}-{}M{cache}-{label}", self.nodes, self.link / 1_000_000);
         let gate = session.scripts.path().join(format!("{name}.gate"));
-        let mut arguments =
-            vec![format!("--gate={}", gate.display()), format!("--link={}", self.link)];
-        let mut bytes = 0;
-        if self.workloads.fsdp {
-            let steps = options.iterations.unwrap_or(FSDP_STEPS);
-            arguments.push(format!("--fsdp-steps={steps}"));
-            bytes += u64::from(1 + steps) * FSDP_BYTES_PER_STEP;
-        }
-        if self.workloads.collectives {
-            let sizes = options.size.map_or(SIZES.to_vec(), |size| vec![size]);
+        let steps = options.iterations.unwrap_or(FSDP_STEPS);
+        let mut arguments = vec![
+            format!("--gate={}", gate.display()),
+            format!("--link={}", self.link),
+            format!("--steps={steps}"),
+        ];
+        arguments.extend(self.trainings.iter().map(|kind| format!("--training={kind}")));
+        let mut bytes = self.trainings.len() as u64 * u64::from(1 + steps) * FSDP_BYTES_PER_STEP;
+        if self.collectives {
+            let mut sizes = options.size.map_or(SIZES.to_vec(), |size| vec![size]);
             arguments.extend(sizes.iter().map(|size| format!("--size={size}")));
             arguments.extend(options.iterations.map(|rounds| format!("--rounds={rounds}")));
+            if self.has_activations() {
+                let size = options.size.unwrap_or(ACTIVATIONS_SIZE);
+                arguments.push(format!("--activations={size}"));
+                sizes.push(size);
+            }
             let rounds = u64::from(options.iterations.unwrap_or(1));
             bytes += other_collectives::KINDS * rounds * sizes.iter().sum::<u64>();
         }
 
         let shape = Shape { workers: self.nodes, servers: 0, rate: self.link };
         let mut job = Job::new(&name, "workloads.py", shape, route, bytes);
-        job.arguments = arguments;
-        job.at_defaults = true;
+        (job.arguments, job.env, job.at_defaults) = (arguments, env, true);
         Ok(GatedJob { job: job.start(session)?, gate, bytes, link: self.link })
     }
 }
@@ -160,7 +234,33 @@ fn retransmitted_segments(laps: &[Lap]) -> u64 {
     laps.iter().map(|lap| lap.retransmitted_segments).sum()
 }
 
-/// For our speed over the baseline's, if that ran.
-fn verdict(ratio: Option<f64>) -> Verdict {
-    ratio.map_or(Verdict::Measured, |ratio| Verdict::target(ratio >= TARGET))
+fn median_bytes(laps: &[Lap]) -> f64 {
+    median(&laps.iter().map(|lap| lap.sent_bytes as f64).collect::<Vec<_>>())
+}
+
+impl Gain {
+    fn new(ours: &[Lap], alone: &[Lap]) -> Self {
+        Self {
+            fewer_bytes: median_bytes(alone) / median_bytes(ours),
+            faster: median_seconds(alone) / median_seconds(ours),
+        }
+    }
+
+    fn describe(self, target: Target) -> String {
+        let bytes = target.fewer_bytes.map(|it| format!(" (target {it})")).unwrap_or_default();
+        let Self { fewer_bytes, faster } = self;
+        format!(
+            "{fewer_bytes:.3} x fewer bytes{bytes}, {faster:.3} x as fast (target {})",
+            target.faster
+        )
+    }
+}
+
+/// There is a gain if the baseline ran.
+fn verdict(gain: Option<Gain>, target: Target) -> Verdict {
+    gain.map_or(Verdict::Measured, |gain| {
+        Verdict::target(
+            Some(gain.fewer_bytes) >= target.fewer_bytes && gain.faster >= target.faster,
+        )
+    })
 }

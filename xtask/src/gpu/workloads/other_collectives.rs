@@ -1,4 +1,4 @@
-//! The finding on the collectives other than all-reduce, for one number of nodes and one link.
+//! The findings on the collectives other than all-reduce, for one number of nodes and one link.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -6,11 +6,16 @@ use serde_json::json;
 use sumcast_console::table;
 use sumcast_units::format_size;
 
-use super::{Lap, RankResult, TARGET, median_seconds, retransmitted_segments, verdict};
+use super::{
+    Case, Gain, Lap, NO_LOSS, RankResult, Target, median_seconds, retransmitted_segments, verdict,
+};
 use crate::gpu::Session;
 
 /// The collectives that the script times at each size.
 pub const KINDS: u64 = 5;
+const ACTIVATIONS: Target = Target { fewer_bytes: Some(1.4), faster: 1.35 };
+
+type Pick = fn(&RankResult) -> &[Timing];
 
 #[derive(Deserialize)]
 pub struct Timing {
@@ -28,6 +33,7 @@ struct Row<'a> {
     bytes: u64,
     iterations_per_round: u32,
     ratio: Option<f64>,
+    fewer_bytes: Option<f64>,
     sumcast: Figures<'a>,
     nccl_alone: Option<Figures<'a>>,
 }
@@ -42,12 +48,29 @@ struct Figures<'a> {
 
 pub fn judge(
     session: &Session,
-    name: &str,
+    case: &Case,
     ours: &[RankResult],
     alone: Option<&[RankResult]>,
 ) -> Result<()> {
-    let ours = verified(ours)?;
-    let alone = alone.map(verified).transpose().context("NCCL alone")?;
+    let add = |name, pick: Pick, target| {
+        let alone = alone.map(|alone| verified(alone, pick)).transpose().context("NCCL alone")?;
+        add_finding(session, &case.name(name), verified(ours, pick)?, alone, target);
+        Ok::<_, anyhow::Error>(())
+    };
+    add("other-collectives", |rank| &rank.collectives, NO_LOSS)?;
+    if case.has_activations() {
+        add("activations", |rank| &rank.activations, ACTIVATIONS)?;
+    }
+    Ok(())
+}
+
+fn add_finding(
+    session: &Session,
+    name: &str,
+    ours: &[Timing],
+    alone: Option<&[Timing]>,
+    target: Target,
+) {
     let baseline = |index| alone.and_then(|timings| timings.get(index));
     let rows = ours.iter().enumerate().map(|(index, timing)| Row::new(timing, baseline(index)));
     let rows: Vec<_> = rows.collect();
@@ -57,10 +80,12 @@ pub fn judge(
     };
     let ratios = rows.iter().filter_map(|row| Some((row.ratio?, row)));
     let worst = ratios.min_by(|a, b| a.0.total_cmp(&b.0));
-    let headline = match worst.zip(alone) {
-        Some(((ratio, row), alone)) => format!(
-            "at worst {ratio:.3} x NCCL alone ({} of {}), target {TARGET}; {} retransmitted, \
-             NCCL alone {}",
+    let fewer_bytes = rows.iter().filter_map(|row| row.fewer_bytes).fold(f64::MAX, f64::min);
+    let gain = worst.map(|(faster, _)| Gain { fewer_bytes, faster });
+    let headline = match gain.zip(worst).zip(alone) {
+        Some(((gain, (_, row)), alone)) => format!(
+            "at worst {}, the latter for {} of {}; {} retransmitted, NCCL alone {}",
+            gain.describe(target),
             row.collective,
             format_size(row.bytes),
             retransmitted(ours),
@@ -68,22 +93,24 @@ pub fn judge(
         ),
         None => format!("every element is right; {} retransmitted", retransmitted(ours)),
     };
-    let worst = worst.map(|(ratio, _)| ratio);
-    let figures = json!({ "worst_ratio": worst, "target": TARGET, "rows": rows });
-    session.report.add(name, verdict(worst), format!("{headline}\n{}", tabulate(&rows)), figures);
-    Ok(())
+    let figures = json!({
+        "worst_ratio": gain.map(|gain| gain.faster), "target": target.faster,
+        "fewer_bytes_target": target.fewer_bytes, "rows": rows,
+    });
+    let summary = format!("{headline}\n{}", tabulate(&rows));
+    session.report.add(name, verdict(gain, target), summary, figures);
 }
 
 /// The first rank's timings, if no rank got a wrong element.
-fn verified(ranks: &[RankResult]) -> Result<&[Timing]> {
+fn verified(ranks: &[RankResult], pick: Pick) -> Result<&[Timing]> {
     for (rank, result) in ranks.iter().enumerate() {
-        for Timing { collective, bytes, wrong, .. } in &result.collectives {
+        for Timing { collective, bytes, wrong, .. } in pick(result) {
             let size = format_size(*bytes);
             ensure!(*wrong == 0, "{collective} of {size} gave rank {rank} {wrong} wrong elements");
         }
     }
-    ensure!(!ranks[0].collectives.is_empty(), "no collective was timed");
-    Ok(&ranks[0].collectives)
+    ensure!(!pick(&ranks[0]).is_empty(), "no collective was timed");
+    Ok(pick(&ranks[0]))
 }
 
 impl<'a> Row<'a> {
@@ -93,12 +120,14 @@ impl<'a> Row<'a> {
             retransmitted_segments: retransmitted_segments(&timing.laps),
             rounds: &timing.laps,
         };
+        let gain = alone.map(|alone| Gain::new(&ours.laps, &alone.laps));
         let (sumcast, nccl_alone) = (figures(ours), alone.map(figures));
         Self {
             collective: &ours.collective,
             bytes: ours.bytes,
             iterations_per_round: ours.iterations,
-            ratio: nccl_alone.as_ref().map(|alone| alone.seconds / sumcast.seconds),
+            ratio: gain.map(|gain| gain.faster),
+            fewer_bytes: gain.map(|gain| gain.fewer_bytes),
             sumcast,
             nccl_alone,
         }
