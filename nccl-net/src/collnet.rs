@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use sumcast_allreduce::{Group, Links, MAX_IN_FLIGHT, Operation, Rendezvous, Settings, Ticket};
 use sumcast_fabric::Region;
+use sumcast_fabric::channel::Endpoint;
 use sumcast_fabric::sync::lock;
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque};
 use sumcast_nccl_settings::Environment;
@@ -54,9 +55,12 @@ pub fn warn_if_disabled(environment: &Environment) {
 }
 
 pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
-    let listen = |access| Rendezvous::listen(device.address.ip, device.link_rate, access);
+    let listen = |endpoint: &Endpoint| {
+        let (ports, access) = (endpoint.ports().clone(), &endpoint.config().access);
+        Rendezvous::listen_within(device.address.ip, ports, device.link_rate, access)
+    };
     let rendezvous = (device.endpoint().map_err(|error| error.to_string()))
-        .and_then(|endpoint| listen(&endpoint.config().access).map_err(|error| error.to_string()))
+        .and_then(|endpoint| listen(endpoint).map_err(|error| error.to_string()))
         .map(|rendezvous| rendezvous.with_rail(device.rail()))
         .inspect_err(|error| tracing::warn!("cannot listen on {device}: {error}"))
         .ok();

@@ -61,6 +61,8 @@ pub struct GroupStatus {
     /// The ranks that have not joined, or that the oldest slice has lacked for a noticeable time.
     pub waiting_for: Vec<u32>,
     pub waiting_time: Duration,
+    /// The part of its usual share that the group gives this host. Less than 1 if it is slow.
+    pub share: f32,
     /// The rank that has steadily held the others up.
     pub straggler: Option<u32>,
     pub ranks: Vec<RankStatus>,

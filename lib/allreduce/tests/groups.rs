@@ -29,7 +29,8 @@ fn server(max_memory: u64) -> Host {
 
 fn using(servers: &[&Host], worker_shards: WorkerShards) -> Settings {
     let servers = servers.iter().map(|host| ServerName::Address(host.local_addr())).collect();
-    Settings { servers, worker_shards, ..Settings::default() }
+    // On a busy machine the shares would follow its load.
+    Settings { servers, worker_shards, adapt: false, ..Settings::default() }
 }
 
 fn on_each<T: Send, U: Send>(
@@ -215,6 +216,21 @@ fn a_strict_group_does_not_go_on_without_a_server() {
         assert!(failure.to_string().contains("SUMCAST_STRICT"), "{failure}");
     });
     assert!(connect(2, &settings).unwrap_err().to_string().contains("SUMCAST_STRICT"));
+}
+
+#[test]
+fn sizes_follow_a_link_that_is_faster_than_stated() {
+    let server = server(256 * MIB);
+    let settings =
+        Settings { adapt: true, link_rate: Some(1000), ..using(&[&server], WorkerShards::On) };
+    let groups = connect(3, &settings).unwrap();
+    let round = std::cell::Cell::new(0);
+    until(|| {
+        reduce(&groups, &sums(3), round.replace(round.get() + 1), 1_000_003);
+        server.status().groups[0].epoch > 0
+    });
+    reduce(&groups, &sums(3), round.get(), 1_000_003);
+    assert_eq!(groups[0].traffic().failovers, 0);
 }
 
 /// Such links get `sendfile`, batched results and slices left in their sockets.

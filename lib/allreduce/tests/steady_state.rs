@@ -56,7 +56,7 @@ fn allocations(rails: &Rails, wire: Wire) -> (usize, usize) {
     });
     let server = server.unwrap();
     let servers = vec![ServerName::Address(server.local_addr())];
-    let settings = Settings { servers, wire, ..Settings::default() };
+    let settings = Settings { servers, wire, adapt: false, ..Settings::default() };
     let listen = |_| {
         let rail = rails.iter().next().ok_or_else(String::new);
         Rendezvous::listen([127, 0, 0, 1].into(), None, &settings.access).unwrap().with_rail(rail)

@@ -18,8 +18,16 @@ pub enum Disconnect {
     /// The first dial failed.
     #[error("{0}")]
     Unreachable(Text),
-    #[error("did not answer within {0:?}")]
+    #[error(
+        "did not answer within {0:?}: it is down, or a firewall or a wrong route drops the packets"
+    )]
     NoAnswer(Duration),
+    /// The handshake's packets are small.
+    #[error(
+        "completed the handshake, but did not answer within {0:?}: large packets may be lost on \
+         the way, so check the MTU of both hosts and of the switch ports between them"
+    )]
+    NoReply(Duration),
     #[error("was silent for {0:?}")]
     Silent(Duration),
     #[error("refused access: {0}")]
@@ -76,6 +84,6 @@ impl Disconnect {
 
     /// Whether the peer stopped answering, as when it is frozen or cut off.
     pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::NoAnswer(_) | Self::Silent(_))
+        matches!(self, Self::NoAnswer(_) | Self::NoReply(_) | Self::Silent(_))
     }
 }

@@ -3,12 +3,13 @@
 
 use std::cell::Cell;
 use std::io;
-use std::net::SocketAddr;
-use std::ops::Range;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::{Range, RangeInclusive};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -25,6 +26,50 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(TcpListener::from_std(socket.into()))
+}
+
+/// The ports that leave the choice to the kernel.
+pub const ANY_PORT: RangeInclusive<u16> = 0..=0;
+
+/// Listens on the first of `ports` that is free, in place of the address's own.
+pub fn listen_within(
+    mut address: SocketAddr,
+    ports: &RangeInclusive<u16>,
+) -> io::Result<TcpListener> {
+    for port in ports.clone() {
+        address.set_port(port);
+        match listen(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && port != 0 => {}
+            outcome => return outcome,
+        }
+    }
+    let message =
+        format!("ports {} to {} are all in use: widen SUMCAST_PORTS", ports.start(), ports.end());
+    Err(io::Error::new(io::ErrorKind::AddrInUse, message))
+}
+
+/// Raises the soft limit on open files to the hard one, and returns it. Every rank has a connection
+/// to every shard, which soon passes the usual 1,024.
+pub fn raise_descriptor_limit() -> io::Result<u64> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(hard)
+}
+
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// As [`dial`], from this address of the host, by which its routing rules may choose the NIC.
+pub(crate) fn dial_from(source: IpAddr, address: SocketAddr) -> io::Result<TcpStream> {
+    let domain = Domain::for_address(address);
+    let socket = keep_from_children(|| Socket::new(domain, Type::STREAM.nonblocking(), None))?;
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&SocketAddr::new(source, 0).into())?;
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(TcpStream::from_std(socket.into())),
+    }
 }
 
 /// Starts a connection without blocking. [`is_connected`] tells how it went.
@@ -208,6 +253,21 @@ mod tests {
                 !chosen.starts_with(b"bbr") && (wanted == "bbr" || chosen.starts_with(b"reno"))
             );
         }
+    }
+
+    #[test]
+    fn a_range_of_ports_is_kept_to() {
+        // An address of its own, so that no other test holds these ports.
+        let (address, ports) = (([127, 83, 17, 2], 0).into(), 20_911..=20_912);
+        let listeners = [(); 2].map(|()| listen_within(address, &ports).unwrap());
+        assert_eq!(
+            listeners.each_ref().map(|it| it.local_addr().unwrap().port()),
+            [20_911, 20_912]
+        );
+        assert!(listen_within(address, &ports).unwrap_err().to_string().contains("SUMCAST_PORTS"));
+        let stream =
+            dial_from([127, 83, 17, 3].into(), listeners[0].local_addr().unwrap()).unwrap();
+        assert_eq!(stream.local_addr().unwrap().ip(), IpAddr::from([127, 83, 17, 3]));
     }
 
     #[test]

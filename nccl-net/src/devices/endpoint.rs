@@ -5,9 +5,12 @@ use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 use sumcast_allreduce::Settings;
-use sumcast_allreduce::settings::{SettingsError, access, cache, compress_from_lookup};
+use sumcast_allreduce::settings::{
+    SettingsError, access, cache, compress_from_lookup, ports_from_lookup,
+};
 use sumcast_fabric::Access;
 use sumcast_fabric::channel::{CacheBudget, Config, Endpoint, MAX_STREAMS};
+use sumcast_fabric::socket::ANY_PORT;
 use sumcast_nccl_settings::{Lookup, parse_integer};
 
 /// Unless NCCL's variables ask for more.
@@ -18,8 +21,8 @@ const MAX_THREADS: usize = 2 * USUAL_MAX_STREAMS;
 /// All devices share it.
 static CACHE: OnceLock<CacheBudget> = OnceLock::new();
 
-/// Fails for a token that cannot be read, because going on without it would let anybody in. Other
-/// bad values give way to their defaults, and are reported when a group forms, where all ranks hear.
+/// Fails for a token that cannot be read, because going on without it would let anybody in, and for
+/// a bad range of ports, because others would be behind a firewall. Other bad values give way to their defaults, and are reported when a group forms, where all ranks hear.
 pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, SettingsError> {
     let default = Settings::default();
     let encrypt = access::encrypt_from_lookup(lookup).ok().flatten();
@@ -30,7 +33,8 @@ pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, Set
     let peer_timeout = Settings::peer_timeout_from_lookup(lookup).ok().flatten();
     let cache_size = or_default(cache::from_lookup(lookup));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(Endpoint::new(Config {
+    let ports = ports_from_lookup(lookup)?.unwrap_or(ANY_PORT);
+    let config = Config {
         address,
         access,
         peer_timeout: peer_timeout.unwrap_or(default.peer_timeout),
@@ -38,7 +42,8 @@ pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, Set
         max_threads: MAX_THREADS.min(cores),
         compression: or_default(compress_from_lookup(lookup)),
         cache: CACHE.get_or_init(|| CacheBudget::new(cache_size)).clone(),
-    }))
+    };
+    Ok(Endpoint::new(config).with_ports(ports))
 }
 
 /// For the settings that matter most to jobs in which no group forms.
@@ -74,12 +79,13 @@ mod tests {
     }
 
     #[test]
-    fn only_a_bad_token_is_fatal() {
+    fn only_a_bad_token_or_range_of_ports_is_fatal() {
         let with = |name: &str| {
             let lookup = |asked: &str| (asked == name).then(|| "/nonexistent".to_owned());
             endpoint(([127, 0, 0, 1], 0).into(), &lookup)
         };
         assert!(with("SUMCAST_TOKEN_FILE").unwrap_err().to_string().contains("/nonexistent"));
+        assert!(with("SUMCAST_PORTS").is_err());
         assert!(with("SUMCAST_ENCRYPT").unwrap().config().access.encrypt);
         assert_eq!(with("SUMCAST_PEER_TIMEOUT").unwrap().config().peer_timeout.as_secs(), 30);
     }

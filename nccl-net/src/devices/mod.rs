@@ -50,6 +50,10 @@ pub fn discover() -> Result<(), Error> {
     let addresses = interface_addresses().map_err(Error::Interfaces)?;
     let interfaces = socket_interfaces(&addresses, &lookup)?;
     DEVICES.get_or_init(|| {
+        // A failover opens new connections, and must not be the first to find the limit.
+        if let Err(cause) = sumcast_fabric::socket::raise_descriptor_limit() {
+            tracing::info!("cannot raise the limit on open files: {cause}");
+        }
         let devices = choose(interfaces, &lookup);
         crate::collnet::warn_if_disabled(&environment);
         devices

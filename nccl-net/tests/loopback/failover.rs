@@ -37,6 +37,19 @@ fn a_frozen_server_is_left_out_and_taken_back() {
 }
 
 #[test]
+fn a_job_whose_shares_and_sizes_change_outlives_a_server() {
+    let servers = Server::several(3);
+    // No loopback keeps this promise, so the job goes on trying other shares.
+    let job = Job::start(3, &servers, &[("SUMCAST_ADAPT", "on"), ("SUMCAST_LINK_RATE", "400G")]);
+    job.begin_load();
+    until("another plan", || (servers[1].status()["groups"][0]["epoch"] != 0).then_some(()));
+    servers[0].signal(SIGKILL);
+    job.ranks[0].await_warning(&format!("without server {}", servers[0].address));
+    job.await_progress();
+    job.end_load();
+}
+
+#[test]
 fn a_job_outlives_every_server() {
     let mut servers = Server::several(3);
     let job = Job::start(3, &servers, &[]);

@@ -104,3 +104,23 @@ fn all_ranks_connect_without_the_worker_shards_that_one_cannot_reach() {
     job.ranks[0].await_warning("without the worker shard of rank");
     job.reduce(Work::f32_sum(1 << 20).both_placements());
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_host_that_loses_large_packets_is_named_on_every_rank_before_the_job_starts() {
+    let (_network, hosts, servers) = cluster::<2, 2>();
+    servers[1].host.drop_large_packets();
+    let job = Job::start_on(&hosts, &servers, &[SHORT_TIMEOUT]);
+    for rank in &job.ranks {
+        rank.await_warning("MTU");
+        assert_mentions(&rank.warnings().concat(), &[&servers[1].address.to_string()]);
+    }
+    job.reduce([Work::f32_sum(1 << 20)]);
+    assert_eq!(servers[1].status()["totals"]["groups_admitted"], 0);
+
+    let (_network, hosts, servers) = cluster::<3, 1>();
+    hosts[2].drop_large_packets();
+    for failure in Job::spawn_on(&hosts, &servers, &[SHORT_TIMEOUT]).refused() {
+        assert_mentions(&failure.warning, &["rank 2", "MTU"]);
+    }
+}

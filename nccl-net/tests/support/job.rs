@@ -161,10 +161,12 @@ impl Job {
     }
 }
 
-pub fn rank_variables(servers: &[Server]) -> [(&'static str, OsString); 5] {
+pub fn rank_variables(servers: &[Server]) -> [(&'static str, OsString); 6] {
     let servers: Vec<_> = servers.iter().map(|server| server.address.to_string()).collect();
     [
         ("NCCL_COLLNET_ENABLE", "1".into()),
+        // On a busy machine the shares would follow its load.
+        ("SUMCAST_ADAPT", "off".into()),
         ("SUMCAST_TOKEN", TOKEN.into()),
         ("SUMCAST_SERVERS", servers.join(",").into()),
         ("SUMCAST_TEST_PLUGIN", ARTIFACTS.plugin.clone().into()),

@@ -81,8 +81,9 @@ fn connect(rendezvous: Rendezvous, rank: usize, orders: &Orders) -> Result<Group
     let settings = Settings::from_lookup(&|name| match name {
         "SUMCAST_SERVERS" if !orders.servers.is_empty() => Some(orders.servers.clone()),
         "SUMCAST_WIRE" => Some(orders.wire.name()),
-        // Loopback is too fast for `auto`, and the demo is to show a network's bytes.
+        // The demo is to show a network's bytes and shares, and not those that suit these cores.
         "SUMCAST_COMPRESS" => Some("on".into()),
+        "SUMCAST_ADAPT" => Some("off".into()),
         _ => None,
     })?;
     Ok(Group::connect(rendezvous, &handles, rank, Ok(settings))?)

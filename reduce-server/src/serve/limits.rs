@@ -1,6 +1,5 @@
 //! What the host and its cgroup allow this process.
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sumcast_hardware::Memory;
 use tracing::warn;
 
@@ -19,11 +18,8 @@ pub fn default_max_memory() -> u64 {
     Memory::here().total.map_or(1 << 30, |limit| limit / 2)
 }
 
-/// Every rank has a connection to every shard, which soon passes the usual soft limit of 1,024.
 pub fn raise_descriptor_limit() {
-    let raised = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| hard));
-    match raised {
+    match sumcast_fabric::socket::raise_descriptor_limit() {
         Ok(WANTED_DESCRIPTORS..) => {}
         Ok(limit) => warn!("only {limit} connections can be open; raise the limit in `ulimit -Hn`"),
         Err(error) => warn!("cannot raise the limit on open files: {error}"),

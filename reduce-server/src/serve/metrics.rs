@@ -85,6 +85,10 @@ fn render(status: &Status) -> Response {
         status.groups.iter().map(job).collect(),
     );
 
+    let share = |g: &GroupStatus| (vec![("group", g.id.clone())], f64::from(g.share));
+    let shares = status.groups.iter().map(share).collect();
+    page.add(Gauge, "group_share_ratio", "The part of its share that this server gets.", shares);
+
     let lag = per_rank(|_, rank| rank.lag.as_secs_f64());
     page.add(Gauge, "rank_lag_seconds", "How long after the first rank its data arrives.", lag);
     let held_up = per_rank(|_, rank| rank.held_up.as_secs_f64());

@@ -53,6 +53,8 @@ pub struct Group {
     pub send_bits_per_second: f64,
     pub waiting_for: Vec<u32>,
     pub waiting_seconds: f64,
+    /// The part of its usual share that the group gives this server.
+    pub share: f32,
     pub straggler: Option<u32>,
     pub ranks: Vec<Rank>,
 }
@@ -111,6 +113,7 @@ impl Group {
             send_bits_per_second: group.send_rate,
             waiting_for: group.waiting_for,
             waiting_seconds: group.waiting_time.as_secs_f64(),
+            share: group.share,
             straggler: group.straggler,
             ranks: group.ranks.into_iter().map(Rank::new).collect(),
         }

@@ -81,6 +81,10 @@ impl fmt::Display for Group {
             }
             writeln!(f, "    waiting {} for {}", seconds(self.waiting_seconds), names.join(", "))?;
         }
+        if self.share < 1.0 {
+            let percent = 100.0 * self.share;
+            writeln!(f, "    slow: the group gives this server {percent:.0}% of its share")?;
+        }
         if let Some(rank) = self.straggler {
             writeln!(f, "    straggler: {} steadily holds the others up", self.name(rank))?;
         }
@@ -145,12 +149,18 @@ mod tests {
             ranks: (0..1024).map(rank).collect(),
             waiting_for: (0..100).collect(),
             straggler: Some(1023),
+            share: 0.25,
             ..GroupStatus::default()
         };
         let status = Status { groups: vec![group], ..Status::default() };
         let text = Server::new(([127, 0, 0, 1], 1).into(), status).to_string();
         assert!(text.lines().count() < 30 && !text.contains('\x1b'), "{text}");
-        for part in [r"straggler: rank 1023 on gpu1023\u{1b}[2J\n", "and 84 more", "gpu1008"] {
+        for part in [
+            r"straggler: rank 1023 on gpu1023\u{1b}[2J\n",
+            "and 84 more",
+            "server 25% of",
+            "gpu1008",
+        ] {
             assert!(text.contains(part), "{part} is not in {text}");
         }
     }

@@ -1,9 +1,11 @@
 //! `cargo xtask bench`: the speed targets that need no GPU, each beside its baseline.
 
 mod abuse;
+mod adapt;
 mod bursts;
 mod chart;
 mod codec;
+mod compression;
 pub mod cpu;
 mod failover;
 mod idle;
@@ -61,6 +63,10 @@ enum Case {
     Bursts,
     /// FSDP's, LoRA's and other messages through the net table, beside compression and cache off
     Replay,
+    /// The all-reduce of made-up gradients and of random bits, beside the same with no compression
+    Compression,
+    /// Slow, starved and shared servers with no rate stated, beside no servers and the best plan
+    Adapt,
     /// The pause after a killed server
     Pause,
     /// The cost of being ready for failover
@@ -147,6 +153,8 @@ pub fn run(options: &Options) -> Result<()> {
             Case::Scaling => scaling::run(&session),
             Case::Bursts => bursts::run(&session, &options.bursts),
             Case::Replay => bursts::replay::run(&session, &options.replay),
+            Case::Compression => compression::run(&session),
+            Case::Adapt => adapt::run(&session),
             Case::Pause => failover::pause(&session),
             Case::Readiness => failover::readiness(&session),
             Case::Idle => idle::run(&session),

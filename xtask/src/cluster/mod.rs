@@ -59,6 +59,7 @@ pub struct Cluster<'a> {
     token: String,
     /// Whether its commands are given the token and the links' rate.
     has_settings: bool,
+    has_rates: bool,
     network: Network,
     scratch: TempDir,
 }
@@ -73,6 +74,21 @@ impl<'a> Cluster<'a> {
         name: &str,
         shape: Shape,
         flags: &[&str],
+    ) -> Result<Self> {
+        Self::build(rig, name, shape, flags, true)
+    }
+
+    /// No server or job is told its link's rate, and each believes the 10 Gbit/s that a veth claims.
+    pub fn without_rates(rig: &'a Rig, name: &str, shape: Shape) -> Result<Self> {
+        Self::build(rig, name, shape, &[], false)
+    }
+
+    fn build(
+        rig: &'a Rig,
+        name: &str,
+        shape: Shape,
+        flags: &[&str],
+        has_rates: bool,
     ) -> Result<Self> {
         interrupt::check()?;
         let hosts = |role: &str, count: u8, first: u8| -> Vec<Host> {
@@ -96,6 +112,7 @@ impl<'a> Cluster<'a> {
             rate: shape.rate,
             token: format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?),
             has_settings: true,
+            has_rates,
             network: Network::new(&rig.artefacts, &everyone, shape.rate, scratch.path())?,
             scratch,
         };
@@ -103,7 +120,7 @@ impl<'a> Cluster<'a> {
             let mut serve = cluster.command(&host);
             serve.arg(rig.artefacts.server()).args(["serve", "--listen", &endpoint(&host)]);
             // A veth claims 10 Gbit/s, whatever its cap.
-            serve.args(["--link-rate", &shape.rate.to_string()]).args(flags);
+            serve.args(has_rates.then(|| format!("--link-rate={}", shape.rate))).args(flags);
             serve.args(rig.options.server_threads.map(|threads| format!("--threads={threads}")));
             let process = cluster.spawn(&mut serve, &host.name)?;
             cluster.servers.push(Server { host, process });
@@ -133,9 +150,8 @@ impl<'a> Cluster<'a> {
         command.env("XTASK_IP", &self.network.ip).env("XTASK_CLUSTER", &self.network.name);
         command.env("TMPDIR", self.scratch.path()).env("NCCL_SOCKET_IFNAME", INTERFACE);
         if self.has_settings {
-            command
-                .env("SUMCAST_TOKEN", &self.token)
-                .env("SUMCAST_LINK_RATE", self.rate.to_string());
+            command.env("SUMCAST_TOKEN", &self.token);
+            command.envs(self.has_rates.then(|| ("SUMCAST_LINK_RATE", self.rate.to_string())));
         }
         command.envs(self.rig.options.env.iter().cloned());
         command
@@ -188,6 +204,13 @@ impl<'a> Cluster<'a> {
     /// Gives one host's link another rate.
     pub fn cap(&self, host: &Host, rate: u64) -> Result<()> {
         self.network.cap(&self.rig.artefacts, &host.name, rate, QUEUE)
+    }
+
+    /// Has every host lose one in so many of the TCP packets that it receives.
+    pub fn lose_packets(&self, one_in: u32) -> Result<()> {
+        let mut hosts = self.workers.iter().chain(self.servers.iter().map(|server| &server.host));
+        hosts
+            .try_for_each(|host| self.network.lose_packets(&self.rig.artefacts, &host.name, one_in))
     }
 
     /// Gives the workers' links queues of another length.

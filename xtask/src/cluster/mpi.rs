@@ -19,6 +19,8 @@ pub struct MpiJob<'a> {
     pub bytes: u64,
     pub warm_ups: u32,
     pub iterations: u32,
+    /// As `p2p-bench allreduce --data` takes it.
+    pub data: &'a str,
     pub env: &'a [(&'a str, &'a str)],
     /// How long the ranks stay connected and silent at the end.
     pub hold: Option<Duration>,
@@ -26,7 +28,7 @@ pub struct MpiJob<'a> {
 
 impl<'a> MpiJob<'a> {
     pub fn new(backend: &'a str, bytes: u64, iterations: u32) -> Self {
-        Self { backend, bytes, warm_ups: 1, iterations, env: &[], hold: None }
+        Self { backend, bytes, warm_ups: 1, iterations, data: "random", env: &[], hold: None }
     }
 }
 
@@ -49,6 +51,7 @@ struct Timing {
 pub struct RunningJob {
     pub process: Process,
     pub deadline: Instant,
+    ranks: usize,
     bytes: u64,
     result: PathBuf,
 }
@@ -77,22 +80,26 @@ impl Cluster<'_> {
     }
 
     pub fn start_mpi(&self, name: &str, job: MpiJob) -> Result<RunningJob> {
-        let mut command = self.sumcast_command(&self.workers[0]);
+        self.start_mpi_on(&self.workers, name, job)
+    }
+
+    pub fn start_mpi_on(&self, workers: &[Host], name: &str, job: MpiJob) -> Result<RunningJob> {
+        let mut command = self.sumcast_command(&workers[0]);
         command.envs(job.env.iter().copied());
-        self.add_mpirun(&mut command, &self.workers.iter().collect::<Vec<_>>());
+        self.add_mpirun(&mut command, &Vec::from_iter(workers));
         command.args(["--bind-to", "none"]);
 
         let size = job.bytes.to_string();
         command.arg(self.rig.artefacts.p2p_bench()).args(["allreduce", "--backend", job.backend]);
         command.args(["-b", &size, "-e", &size, "-d", "float", "-o", "sum"]);
         command.args(["-w", &job.warm_ups.to_string(), "-n", &job.iterations.to_string()]);
-        command.args(["--placement", "out-of-place", "--format", "json"]);
+        command.args(["--placement", "out-of-place", "--data", job.data, "--format", "json"]);
         command.args(job.hold.map(|time| format!("--hold={}s", time.as_secs())));
         let bytes = job.bytes * u64::from(job.warm_ups + job.iterations);
         let deadline = self.rig.deadline(bytes, self.rate) + job.hold.unwrap_or_default();
         let [log, result] = ["log", "json"].map(|kind| self.folder.join(format!("{name}.{kind}")));
         let process = Process::start(&mut command, log, Some(&result))?;
-        Ok(RunningJob { process, deadline, bytes: job.bytes, result })
+        Ok(RunningJob { process, deadline, ranks: workers.len(), bytes: job.bytes, result })
     }
 }
 
@@ -102,7 +109,7 @@ impl RunningJob {
         let unreadable = || format!("cannot read {}", self.result.display());
         let report: Value =
             serde_json::from_str(&fs::read_to_string(&self.result)?).with_context(unreadable)?;
-        let (started, wanted) = (&report["ranks"], cluster.workers.len());
+        let (started, wanted) = (&report["ranks"], self.ranks);
         ensure!(*started == wanted, "mpirun started {started} ranks, not {wanted}");
         let timing = Timing::deserialize(&report["backends"][0]["rows"][0]["out_of_place"])
             .with_context(unreadable)?;

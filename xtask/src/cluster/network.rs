@@ -83,6 +83,16 @@ impl Network {
         Ok(())
     }
 
+    pub fn lose_packets(&self, tools: &Artefacts, host: &str, one_in: u32) -> Result<()> {
+        let rules = format!(
+            "table ip faults {{ chain in {{ type filter hook input priority 0; \
+             iifname {INTERFACE} meta l4proto tcp numgen random mod {one_in} 0 drop; }}; }}"
+        );
+        let mut nft = shielded(&self.ip);
+        nft.args(["netns", "exec", &self.namespace(host)]).arg(tools.tool("nft")?).arg(rules);
+        nft.read().map(drop)
+    }
+
     /// Through the route, since a namespace's sysctl takes only what the machine's own
     /// `tcp_allowed_congestion_control` lists.
     pub fn set_congestion_control(&self, host: &Host, name: &str) -> Result<()> {

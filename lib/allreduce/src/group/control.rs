@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use sumcast_fabric::Disconnect;
 use sumcast_fabric::connection::{ConnectionId, Event};
@@ -16,11 +17,14 @@ use super::rendezvous::JoinState;
 use super::replay::ReplayBuffer;
 use super::role::{RankEventLoop, Role};
 use super::shared::{Links, Shared, Signal};
-use crate::machine::{Action, Member, Pipeline, Route};
+use crate::machine::{Action, Member, Pipeline, REPORTERS, Route};
 use crate::status::group_id;
 use crate::wire::control::{Order, Plan, Report};
-use crate::wire::{GroupFailure, HostFault, RankName, list};
+use crate::wire::{GroupFailure, HostFault, Loss, RankName, list};
 use crate::{Error, Host, Settings};
+
+/// A connection that takes this long gets a warning. It may still be an outage that passes.
+const SLOW_DIAL: Duration = Duration::from_secs(7);
 
 struct Control {
     shared: Arc<Shared>,
@@ -30,6 +34,7 @@ struct Control {
     leader: Leader,
     joins: Joins,
     replay: Option<Arc<ReplayBuffer>>,
+    /// The most I/O threads.
     threads: usize,
     link_rate: Option<u64>,
     encrypt: bool,
@@ -41,6 +46,8 @@ struct Control {
     name: RankName,
     /// Why this rank failed the group, if it did.
     own_fault: Option<Error>,
+    /// When to name the ranks that have not answered yet.
+    diagnosis: Option<Instant>,
     _worker: Option<Host>,
 }
 
@@ -51,9 +58,12 @@ enum Leader {
 
 pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
     let joins = Joins::new(&joining);
+    // Else the kernel would send all groups' bytes from the first NIC on that subnet.
+    let source = joining.interface.clone().filter(|_| joining.shares_subnet);
     let JoinState { hello, settings, dialer, threads, handles, acceptor, worker, .. } = joining;
     let (PendingConnections { mut event_loop, events }, waker) =
         acceptor.stop().map_err(|cause| Error::system("wait for peers", &cause))?;
+    event_loop.set_source(source);
     let name = RankName { rank: hello.rank, place: Some(hello.host_name.clone()) };
     let (group, encrypt) = (group_id(&dialer.leader.group_key()), dialer.access.encrypt);
     let link_rate = hello.link_rate;
@@ -82,6 +92,7 @@ pub fn start(joining: JoinState) -> Result<(Arc<Shared>, Thread), Error> {
         description: String::new(),
         name,
         own_fault: None,
+        diagnosis: Some(Instant::now() + SLOW_DIAL),
         _worker: worker,
     };
     events.into_iter().for_each(|event| control.handle_event(event));
@@ -104,13 +115,18 @@ impl Control {
             if let Leader::Here(coordination) = &mut self.leader {
                 coordination.run_timers(&mut self.event_loop, &self.shared)?;
             }
+            if self.diagnosis.take_if(|due| *due <= Instant::now()).is_some() {
+                self.name_silent_ranks();
+            }
+            let measurement = self.shared.lock().gauge.take();
+            measurement.into_iter().for_each(|measurement| self.member.measured(measurement));
             self.with_pipeline(|member, pipeline| member.review(pipeline));
             if self.settle()? {
                 return Ok(());
             }
             let deadline = match &self.leader {
                 Leader::Here(coordination) => Some(coordination.next_tick),
-                Leader::Remote(_) => None,
+                Leader::Remote(_) => self.diagnosis,
             };
             let event = self.event_loop.next(deadline);
             self.handle_event(event.map_err(|cause| Error::system("wait for peers", &cause))?);
@@ -118,6 +134,23 @@ impl Control {
             if self.settle()? {
                 return Ok(());
             }
+        }
+    }
+
+    fn name_silent_ranks(&self) {
+        let silent = self.event_loop.unanswered().filter_map(|(role, address)| match role {
+            Role::Coordinator(_) => Some(format!("rank 0 at {address}")),
+            Role::Absent(rank) => Some(format!("rank {rank} at {address}")),
+            _ => None,
+        });
+        if let silent @ [_, ..] = &Vec::from_iter(silent)[..] {
+            tracing::warn!(
+                "{} still has no answer from {}. Either a firewall blocks that port, which \
+                 SUMCAST_PORTS can fix to a range, or that address cannot be reached from here: \
+                 choose another interface with NCCL_SOCKET_IFNAME",
+                self.name,
+                list(silent)
+            );
         }
     }
 
@@ -166,6 +199,7 @@ impl Control {
 
     fn next_order(&mut self) -> Option<Order> {
         let Leader::Here(coordination) = &mut self.leader else { return None };
+        coordination.announce_cuts(&self.group, &self.joins, &mut self.event_loop);
         coordination.broadcast(&mut self.event_loop)
     }
 
@@ -292,9 +326,11 @@ impl Control {
             let (group, losses) = (&self.group, list(&plan.losses));
             let news = format!("group {group}: going on without {losses}; now using {plan}");
             // A job needs one warning, and each rank's own log still tells what happened.
-            match self.leader {
-                Leader::Here(_) => tracing::warn!("{news}"),
-                Leader::Remote(_) => tracing::info!("{news}"),
+            // A black hole would stall other traffic too, so it goes in every log.
+            if self.name.rank == 0 || plan.losses.iter().any(Loss::is_black_hole) {
+                tracing::warn!("{news}");
+            } else {
+                tracing::info!("{news}");
             }
         } else if self.replay.is_some() {
             tracing::info!("group {}: now using {plan}", self.group);
@@ -303,10 +339,15 @@ impl Control {
     }
 
     fn start_io_threads(&mut self, plan: &Plan, routes: Vec<Route>) -> io::Result<()> {
-        let count = self.threads.min(routes.len()).max(1);
+        let needed = self
+            .settings
+            .threads
+            .unwrap_or(self.settings.tuning.threads(plan.rate as f64) as usize);
+        let count = needed.min(self.threads).min(routes.len()).max(1);
         let restarted =
             self.shared.lock().pipeline.restart(plan.geometry, plan.resume, &routes, count);
         restarted.map_err(io::Error::other)?;
+        self.replay.take_if(|replay| replay.geometry != plan.geometry);
         let replay = match &mut self.replay {
             Some(replay) => replay,
             none => none.insert(Arc::new(ReplayBuffer::new(
@@ -334,7 +375,8 @@ impl Control {
         let mut state = self.shared.lock();
         state.links =
             Links { rdma, tcp: links.len() - rdma, io_threads: count, geometry: plan.geometry };
-        state.gauge.restart();
+        let reports = self.settings.adapt && (self.name.rank as usize) < REPORTERS;
+        state.gauge.restart(plan.geometry, if reports { links.len() } else { 0 });
         drop(state);
         let port_rate = self.link_rate.filter(|_| rdma > 0);
         let config = IoConfig { threads: count, compress: self.settings.compress, port_rate };

@@ -1,6 +1,6 @@
 //! Drives the coordinator, in rank 0: the other ranks' connections, its timers, and name lookups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,11 +11,12 @@ use sumcast_fabric::sync::Thread;
 use sumcast_fabric::{Disconnect, Handle};
 
 use super::dialer::Dialer;
+use super::joins::Joins;
 use super::role::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
-use crate::machine::{Coordinator, Policy};
-use crate::wire::Loss;
-use crate::wire::control::{Hello, Order, Report};
+use crate::machine::{Coordinator, Cut, Policy};
+use crate::wire::control::{Hello, HostId, Order, Report};
+use crate::wire::{Loss, list};
 use crate::{Error, MAX_SERVERS, ServerName, Settings};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -40,6 +41,8 @@ pub struct Coordination {
     pub next_tick: Instant,
     next_lookup: Option<Instant>,
     lookup: Option<Thread>,
+    /// The hosts that have been named in a warning as slow.
+    slow: BTreeSet<HostId>,
 }
 
 impl Coordination {
@@ -62,6 +65,7 @@ impl Coordination {
             next_tick: now,
             next_lookup: Some(now),
             lookup: None,
+            slow: BTreeSet::new(),
         }
     }
 
@@ -74,6 +78,25 @@ impl Coordination {
             .flatten()
             .for_each(|&id| event_loop.send_encoded(id, message.clone()));
         Some(order)
+    }
+
+    /// Tells the log and the hosts themselves whose shares have changed.
+    pub fn announce_cuts(&mut self, group: &str, joins: &Joins, event_loop: &mut RankEventLoop) {
+        let (mut news, mut is_first) = (Vec::new(), false);
+        for Cut { host, peer, part } in self.coordinator.take_cuts() {
+            joins.tell_share(event_loop, host, part);
+            is_first |= part < 1.0 && self.slow.insert(host);
+            news.push(format!("{peer} gets {:.0}% of its share", 100.0 * part));
+        }
+        if is_first {
+            tracing::warn!(
+                "group {group}: {}. Its link, its CPU or other jobs held the group up, and it \
+                 gets the rest back when that ends",
+                list(&news)
+            );
+        } else if !news.is_empty() {
+            tracing::info!("group {group}: {}", list(&news));
+        }
     }
 
     pub fn handle_message(
@@ -94,7 +117,10 @@ impl Coordination {
                 self.absent.remove(&rank).into_iter().for_each(|call| event_loop.close(call));
                 event_loop.set_role(id, Role::Rank(rank));
                 event_loop.keep_alive(id);
-                self.coordinator.handle_message(rank, Report::Hello(hello));
+                self.coordinator.handle_message(
+                    rank,
+                    Report::Hello(Hello { round_trip: event_loop.round_trip(id), ..hello }),
+                );
             }
             _ => event_loop.close(id),
         }

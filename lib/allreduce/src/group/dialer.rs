@@ -8,7 +8,7 @@ use sumcast_fabric::{Access, Handle};
 use crate::wire::Peer;
 
 /// The longest wait for a host that is not in use yet, so that a wrong address delays no job for long.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Debug)]
 pub struct Dialer {

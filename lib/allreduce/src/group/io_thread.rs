@@ -193,20 +193,21 @@ impl IoThread {
             let mut guard = self.shared.lock();
             let state = &mut *guard;
             if let Some((slice, payload)) = sent.take() {
+                state.gauge.staged(&slice, payload.len);
                 state.traffic.sent += (ENVELOPE_LEN + payload.len) as u64;
                 state.traffic.plain_sent += (ENVELOPE_LEN + slice.plain_len()) as u64;
             }
             let Some(waker) = state.io_threads.get_mut(self.index) else { return Ok(false) };
             let dispatch = state.pipeline.dispatch(self.index);
             waker.asleep = dispatch.is_none();
-            let Some(Dispatch { shard, slice, place, input_offset }) = dispatch else {
+            let Some(dispatch @ Dispatch { shard, slice, place, input_offset }) = dispatch else {
                 return Ok(true);
             };
             let regions = input_offset.map(|offset| {
                 let (input, output) = state.regions(slice.operation);
                 (input.slice(offset, slice.memory_len()), output)
             });
-            state.gauge.sent(self.shared.now());
+            state.gauge.sent(&dispatch, self.shared.now());
             let rate = self.config.port_rate.map(|rate| rate as f64).or(state.gauge.rate());
             self.stager.rate = rate.map(|rate| rate / self.config.threads as f64);
             drop(guard);
@@ -303,7 +304,9 @@ impl IoThread {
         if let Some(waker) = state.io_threads.get_mut(self.index) {
             waker.asleep = false;
         }
-        state.gauge.received(payload.len, self.shared.now());
+        let (shard, from) =
+            (index * self.config.threads + self.index, state.pipeline.weights_from());
+        state.watched |= state.gauge.received(shard, &slice, payload.len, from, self.shared.now());
         let is_new = state.pipeline.received(slice.index, payload.len);
         let (traffic, input) = (&mut state.traffic, slice.memory_len() as u64 * u64::from(is_new));
         traffic.received += (ENVELOPE_LEN + payload.len) as u64;

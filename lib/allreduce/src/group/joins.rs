@@ -1,6 +1,7 @@
 //! A rank's connections to hosts: probes, sessions, and the links of the plan being joined.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sumcast_fabric::connection::ConnectionId;
@@ -8,14 +9,15 @@ use sumcast_fabric::link::{Upgrade, Upgraded};
 use sumcast_fabric::message::{Text, decode};
 use sumcast_fabric::verbs::{Domain, Side, Terms};
 use sumcast_fabric::{Disconnect, Link};
+use sumcast_hardware::InterfaceAddress;
 
 use super::dialer::Dialer;
 use super::rendezvous::JoinState;
 use super::role::{RankEventLoop, Role};
 use super::shared::{Shared, Signal};
 use crate::machine::Member;
-use crate::wire::control::{HostId, Placement, Plan};
-use crate::wire::session::{GroupKey, Join, Ports, Reply, Request, Shape};
+use crate::wire::control::{HostId, HostInfo, Placement, Plan};
+use crate::wire::session::{GroupKey, Join, Padding, Ports, Reply, Request, Shape};
 use crate::wire::{HostFault, Peer, Refusal};
 
 #[derive(Debug)]
@@ -26,6 +28,7 @@ pub struct Joins {
     host_name: Text,
     job: Text,
     dialer: Dialer,
+    interface: Option<InterfaceAddress>,
     ports: Ports,
     pub domain: Option<Domain>,
     /// They outlast plans, so a host sees a group stay while its shards are replaced.
@@ -64,6 +67,7 @@ impl Joins {
             host_name: joining.hello.host_name.clone(),
             job: joining.settings.job.clone().unwrap_or_default().into(),
             dialer: joining.dialer.clone(),
+            interface: joining.interface.clone(),
             ports: joining.ports.clone(),
             domain: joining.domain.clone(),
             sessions: BTreeMap::new(),
@@ -79,7 +83,7 @@ impl Joins {
         event_loop.dial(
             self.dialer.probe(peer),
             Role::Probe(host),
-            &Request::Probe(self.ports.clone()),
+            &Request::Probe(self.ports.clone(), Padding::FULL),
         );
     }
 
@@ -131,9 +135,17 @@ impl Joins {
         message: &[u8],
     ) -> Result<(), HostFault> {
         match (role, decode(message)?) {
-            (Role::Probe(host), Reply::Info(info)) => {
+            (Role::Probe(host), Reply::Info(info, _)) => {
+                let is_near = |address: &SocketAddr| {
+                    self.interface.iter().any(|own| own.subnet_contains(address.ip()))
+                };
+                let was_near = event_loop.peer(id).is_some_and(|(address, _)| is_near(&address));
+                let addresses =
+                    info.addresses.iter().copied().find(|address| !was_near && is_near(address));
+                let (addresses, round_trip) =
+                    (Vec::from_iter(addresses), event_loop.round_trip(id));
+                member.probed(host, Ok(HostInfo { addresses, round_trip, ..info }));
                 event_loop.close(id);
-                member.probed(host, Ok(info));
             }
             (Role::Session(host), Reply::Draining) => member.host_draining(host),
             (Role::Session(_), Reply::Joined { epoch, .. }) if epoch != self.epoch => {}
@@ -199,6 +211,12 @@ impl Joins {
         let fallback_reason =
             |each: &Joining| Some(format!("{}: {}", each.placement.peer, each.fallback_reason()?));
         self.hosts.values().filter_map(fallback_reason).collect()
+    }
+
+    pub fn tell_share(&self, event_loop: &mut RankEventLoop, host: HostId, part: f32) {
+        self.sessions
+            .get(&host)
+            .inspect(|&&session| event_loop.send(session, &Request::Share(part)));
     }
 
     pub fn session_ended(&mut self, host: HostId) {

@@ -3,15 +3,18 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use sumcast_fabric::connection::Listener;
 use sumcast_fabric::message::Text;
 use sumcast_fabric::verbs::{Domain, Rail, Rails};
 use sumcast_fabric::{Access, Handle, random, socket};
+use sumcast_hardware::{InterfaceAddress, interface_addresses};
 
 use super::acceptor::Acceptor;
 use super::dialer::Dialer;
-use crate::plan::{ASSUMED_RATE, MAX_STREAMS, Tuning};
+use crate::plan::MAX_STREAMS;
 use crate::wire::control::Hello;
 use crate::wire::session::Ports;
 use crate::{
@@ -27,6 +30,7 @@ const REPORT_LIMIT: usize = 4 << 20;
 pub struct Rendezvous {
     acceptor: Acceptor,
     handle: Handle,
+    tcp_ports: RangeInclusive<u16>,
     access: Access,
     link_rate: Option<u64>,
     /// Or why there is none.
@@ -40,6 +44,10 @@ pub struct JoinState {
     /// The defaults, if the hello says why the rank's own cannot be used.
     pub settings: Settings,
     pub dialer: Dialer,
+    /// That on which the rank listens, and whether another of the host is on its subnet.
+    pub interface: Option<InterfaceAddress>,
+    pub shares_subnet: bool,
+    /// The most for I/O, and for the worker shards.
     pub threads: usize,
     pub ports: Ports,
     pub domain: Option<Domain>,
@@ -53,7 +61,17 @@ impl Rendezvous {
     /// `ip` is where the other ranks can reach this one, over a link of `link_rate` bits per second.
     /// `access` holds for all its connections, even if its other settings turn out to be bad.
     pub fn listen(ip: IpAddr, link_rate: Option<u64>, access: &Access) -> io::Result<Self> {
-        let socket = socket::listen(SocketAddr::new(ip, 0))?;
+        Self::listen_within(ip, socket::ANY_PORT, link_rate, access)
+    }
+
+    /// The same, with its own port and that of its worker shards among `tcp_ports`.
+    pub fn listen_within(
+        ip: IpAddr,
+        tcp_ports: RangeInclusive<u16>,
+        link_rate: Option<u64>,
+        access: &Access,
+    ) -> io::Result<Self> {
+        let socket = socket::listen_within(SocketAddr::new(ip, 0), &tcp_ports)?;
         let handle = Handle { address: socket.local_addr()?, secret: random()?, listener: 0 };
         let credentials = access.for_handle(&handle.secret);
         let listener = Listener { socket, credentials, message_limit: REPORT_LIMIT };
@@ -61,6 +79,7 @@ impl Rendezvous {
         Ok(Self {
             acceptor: Acceptor::start(listener)?,
             handle,
+            tcp_ports,
             access: access.clone(),
             link_rate,
             rail,
@@ -109,21 +128,25 @@ impl Rendezvous {
             Compression::Auto => rail.is_none(),
             mode => mode == Compression::On,
         };
-        let threads = settings.threads.unwrap_or_else(|| threads_for(link_rate, settings.tuning));
+        let threads = settings.threads.unwrap_or_else(most_threads);
         let own_ports = rail.iter().map(|rail| rail.port.clone()).collect();
         let absence = vec!["its rank has none".to_owned()];
         let ports = Ports { position: rail.map(|rail| rail.position), required };
         let worker = (settings.worker_shards != WorkerShards::Off).then(|| {
-            Host::start(HostConfig {
-                listen: SocketAddr::new(self.handle.address.ip(), 0),
-                threads,
-                max_memory: u64::MAX,
-                credentials: self.access.for_handle(&handles[0].secret),
-                link_rate,
-                link_rate_is_set: true,
-                rdma: Rdma { rails: Rails::new(own_ports, absence), required },
-                trace_capacity: 0,
-            })
+            let listen = self.handle.address;
+            Host::start_idle(
+                socket::listen_within(listen, &self.tcp_ports)?,
+                HostConfig {
+                    listen,
+                    threads,
+                    max_memory: u64::MAX,
+                    credentials: self.access.for_handle(&handles[0].secret),
+                    link_rate,
+                    link_rate_is_set: true,
+                    rdma: Rdma { rails: Rails::new(own_ports, absence), required },
+                    trace_capacity: 0,
+                },
+            )
         });
         let worker = worker.transpose().unwrap_or_else(|cause| {
             objection.get_or_insert(format!("cannot start its worker shard: {cause}"));
@@ -136,9 +159,17 @@ impl Rendezvous {
             link_rate,
             settings: objection.map_or_else(|| Ok(settings.shared()), |cause| Err(cause.into())),
             worker: worker.as_ref().map(|host| (host.local_addr(), threads as u32)),
+            round_trip: Duration::ZERO,
         };
         let (peer_timeout, failover) = (settings.peer_timeout, settings.failover);
+        let (ip, addresses) = (self.handle.address.ip(), interface_addresses().unwrap_or_default());
+        let interface = addresses.iter().find(|own| own.ip == ip);
+        let is_sibling = |other: &InterfaceAddress| {
+            interface.is_some_and(|own| own.name != other.name && own.subnet_contains(other.ip))
+        };
         Ok(JoinState {
+            interface: interface.cloned(),
+            shares_subnet: addresses.iter().any(is_sibling),
             dialer: Dialer { access: self.access, leader: handles[0], peer_timeout, failover },
             hello,
             settings,
@@ -185,11 +216,10 @@ fn decode_all(handles: &[[u8; HANDLE_LEN]], rank: usize) -> Result<Vec<Handle>, 
     handles.iter().enumerate().map(decode).collect()
 }
 
-/// As many as the link needs, but at most half the cores, which also feed the GPUs.
-fn threads_for(link_rate: Option<u64>, tuning: Tuning) -> usize {
+/// Half the cores, since they also feed the GPUs.
+fn most_threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let needed = tuning.threads(link_rate.unwrap_or(ASSUMED_RATE) as f64) as usize;
-    needed.min(cores / 2).clamp(1, MAX_STREAMS as usize)
+    (cores / 2).clamp(1, MAX_STREAMS as usize)
 }
 
 fn host_name() -> Option<Text> {

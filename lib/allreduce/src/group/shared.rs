@@ -81,7 +81,7 @@ pub struct State {
     /// Empty while the I/O threads are to stop.
     pub io_threads: Vec<IoWaker>,
     pub signals: Vec<Signal>,
-    /// Whether the control thread wants to see every change to the pipeline.
+    /// Whether the control thread wants to see the next change to the pipeline.
     pub watched: bool,
     /// Set once the group is connected.
     pub description: Option<String>,

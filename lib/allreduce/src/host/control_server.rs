@@ -14,7 +14,7 @@ use sumcast_fabric::sync::lock;
 use super::Shared;
 use super::groups::Groups;
 use super::meter::SAMPLE_INTERVAL;
-use crate::wire::session::{GroupKey, Reply, Request};
+use crate::wire::session::{GroupKey, Padding, Reply, Request};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -113,9 +113,13 @@ impl ControlServer {
                     Err(cause) => Reply::Refused(cause),
                 }
             }
-            (Request::Probe(ports), Role::Caller) => {
-                groups.info(&ports).map_or_else(Reply::Refused, Reply::Info)
+            (Request::Share(part), Role::Session(group, 0)) => {
+                groups.set_share(&group, part);
+                return Ok(());
             }
+            (Request::Probe(ports, _), Role::Caller) => groups
+                .info(&ports)
+                .map_or_else(Reply::Refused, |info| Reply::Info(info, Padding::FULL)),
             (Request::Status, Role::Caller) => Reply::Status(Box::new(groups.status())),
             _ => return Err(Disconnect::unexpected()),
         };

@@ -25,6 +25,8 @@ pub struct Group {
     /// Under earlier plans.
     pub earlier: Reduced,
     pub job: Text,
+    /// The part of its usual share that the group gives this host.
+    pub share: f32,
 }
 
 /// Those of the current plan.
@@ -51,7 +53,14 @@ pub struct RankSession {
 impl Group {
     pub fn new(admitted: Duration, shards: Shards) -> Self {
         let sessions = vec![RankSession::default(); shards.allocation.spec.ranks];
-        Self { admitted, sessions, shards, earlier: Reduced::default(), job: Text::default() }
+        Self {
+            admitted,
+            sessions,
+            shards,
+            earlier: Reduced::default(),
+            job: Text::default(),
+            share: 1.0,
+        }
     }
 
     pub fn is_on_server(&self) -> bool {
@@ -97,7 +106,9 @@ impl Group {
             send_rate: meter.rate(reading),
             waiting_for,
             waiting_time,
-            straggler: meter.straggler(),
+            share: self.share,
+            // Behind a full link, some rank's data is always last.
+            straggler: meter.straggler().filter(|_| self.share == 1.0),
             ranks: ranks.collect(),
         }
     }

@@ -10,7 +10,8 @@ use sumcast_fabric::connection::ConnectionId;
 use sumcast_fabric::message::Text;
 use sumcast_fabric::sync::Thread;
 use sumcast_fabric::verbs::Port;
-use sumcast_fabric::{Disconnect, Link, random};
+use sumcast_fabric::{Disconnect, Link, random, socket};
+use sumcast_hardware::interface_addresses;
 use sumcast_units::{count, format_size};
 
 use super::HostConfig;
@@ -22,7 +23,12 @@ use crate::machine::{Admission, Allocation, Change};
 use crate::status::{Status, Totals, TraceSpan, group_id};
 use crate::wire::Refusal;
 use crate::wire::control::HostInfo;
-use crate::wire::session::{GroupKey, Join, Ports};
+use crate::wire::session::{GroupKey, Join, Ports, Shape};
+
+/// The most addresses that a host tells of.
+const MAX_ADDRESSES: usize = 32;
+/// For listeners, logs and callers, beside four for each thread.
+const SPARE_DESCRIPTORS: u64 = 32;
 
 #[derive(Debug)]
 pub struct Groups {
@@ -32,6 +38,7 @@ pub struct Groups {
     threads: ShardThreads,
     groups: BTreeMap<GroupKey, Group>,
     instance: u64,
+    address: SocketAddr,
     link_rate: Option<u64>,
     link_rate_is_set: bool,
     rdma: Rdma,
@@ -53,14 +60,32 @@ impl Groups {
         Ok(Self {
             admission: Admission::new(config.max_memory),
             totals: Totals::default(),
-            threads: ShardThreads::start(config)?,
+            threads: ShardThreads::new(config),
             groups: BTreeMap::new(),
             instance: u64::from_le_bytes(random()?),
+            address: config.listen,
             link_rate: config.link_rate,
             link_rate_is_set: config.link_rate_is_set,
             rdma: config.rdma.clone(),
             closers: Vec::new(),
         })
+    }
+
+    pub fn start_threads(&mut self, count: usize) -> io::Result<()> {
+        self.threads.start(count)
+    }
+
+    pub fn set_share(&mut self, group: &GroupKey, part: f32) {
+        let Some(found) = self.groups.get_mut(group).filter(|_| (0.0..=1.0).contains(&part)) else {
+            return;
+        };
+        if std::mem::replace(&mut found.share, part) == 1.0 && part < 1.0 && found.is_on_server() {
+            tracing::warn!(
+                "group {} finds this server slow, and gives it {:.0}% of its share",
+                group_id(group),
+                100.0 * part
+            );
+        }
     }
 
     /// Returns the slots of each shard.
@@ -71,6 +96,7 @@ impl Groups {
         address: SocketAddr,
     ) -> Result<u32, Refusal> {
         let joined = self.rdma.choose(&join.ports).and_then(|ports| {
+            self.check_descriptors(join)?;
             let slots = self.admission.join(join, session);
             let slots = self.apply_changes(Some(&ports), &Disconnect::Closed).and(slots)?;
             if let Some(group) = self.groups.get_mut(&join.group) {
@@ -165,6 +191,8 @@ impl Groups {
             link_rate: ports.map_or(self.link_rate, |ports| ports.rate),
             threads: self.threads.count() as u32,
             free_memory: self.admission.free_memory(),
+            addresses: self.other_addresses(),
+            round_trip: Duration::ZERO,
         })
     }
 
@@ -202,6 +230,30 @@ impl Groups {
 
     pub fn trace(&self) -> Vec<TraceSpan> {
         self.threads.trace()
+    }
+
+    /// A server that ran out while the ranks dial would leave them waiting for the peer timeout.
+    fn check_descriptors(&self, Join { group, shape, .. }: &Join) -> Result<(), Refusal> {
+        let connections = |shape: &Shape| u64::from(shape.ranks) * (u64::from(shape.shards) + 1);
+        let others = self.groups.iter().filter(|(key, _)| *key != group);
+        let used: u64 = others.map(|(_, other)| connections(&other.shards.allocation.shape)).sum();
+        let spare = SPARE_DESCRIPTORS + 4 * self.threads.count() as u64;
+        let (needed, free) =
+            (connections(shape), socket::descriptor_limit().saturating_sub(used + spare));
+        if needed > free { Err(Refusal::NoDescriptors { needed, free }) } else { Ok(()) }
+    }
+
+    fn other_addresses(&self) -> Vec<SocketAddr> {
+        if !self.address.ip().is_unspecified() {
+            return Vec::new();
+        }
+        let addresses = interface_addresses().unwrap_or_default().into_iter().filter(|own| {
+            own.running
+                && !own.ip.is_loopback()
+                && own.scope_id == 0
+                && own.ip.is_ipv4() == self.address.is_ipv4()
+        });
+        addresses.map(|own| own.socket_address(self.address.port())).take(MAX_ADDRESSES).collect()
     }
 
     /// `ports` are those of the rank that joins, and `cause` is why one leaves.

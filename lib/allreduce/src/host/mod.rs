@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use control_server::ControlServer;
 use groups::Groups;
+use mio::net::TcpListener;
 pub use query::query_status;
 pub use rdma::Rdma;
 pub use reducer::Reducer;
@@ -33,8 +34,8 @@ use sumcast_fabric::{Credentials, socket};
 use crate::status::{Status, TraceSpan};
 use sumcast_fabric::sync::{Thread, lock, wake};
 
-/// The longest request is a join with a host name and 32 GIDs.
-const REQUEST_LIMIT: usize = 8192;
+/// The longest request is a probe with its padding and 32 GIDs.
+const REQUEST_LIMIT: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
 pub struct HostConfig {
@@ -72,8 +73,15 @@ struct Shared {
 
 impl Host {
     pub fn start(config: HostConfig) -> io::Result<Self> {
-        let socket = socket::listen(config.listen)?;
+        let host = Self::start_idle(socket::listen(config.listen)?, config.clone())?;
+        lock(&host.shared.groups).start_threads(config.threads)?;
+        Ok(host)
+    }
+
+    /// Starts each shard thread only once there is a shard for it.
+    pub(crate) fn start_idle(socket: TcpListener, mut config: HostConfig) -> io::Result<Self> {
         let address = socket.local_addr()?;
+        config.listen = address;
         let shared = Arc::new(Shared {
             groups: Mutex::new(Groups::new(&config)?),
             departed: Condvar::new(),

@@ -33,6 +33,11 @@ pub struct ShardId {
 pub struct ShardThreads {
     started: Instant,
     threads: Vec<ShardThread>,
+    most: usize,
+    /// The NUMA nodes of the RDMA ports, over which the threads are spread.
+    homes: Vec<NumaNode>,
+    /// Of each thread.
+    trace_capacity: usize,
     opened: usize,
     encrypt: bool,
 }
@@ -75,22 +80,33 @@ struct ThreadState {
 }
 
 impl ShardThreads {
-    /// The threads are spread over the NUMA nodes of the RDMA ports, if there are any.
-    pub fn start(config: &HostConfig) -> io::Result<Self> {
-        let (&HostConfig { threads, trace_capacity, .. }, nodes) = (config, config.rdma.nodes());
-        let (started, count) = (Instant::now(), threads.max(1));
-        let mut known = if nodes.is_empty() { Vec::new() } else { Sysfs::default().numa_nodes() };
-        known.retain(|node| nodes.contains(&node.id));
-        let mut homes = known.iter().cycle();
-        let threads = (0..count).map(|_| {
-            ShardThread::start(started, trace_capacity.div_ceil(count), homes.next().cloned())
-        });
-        let encrypt = config.credentials.encrypts();
-        Ok(Self { started, threads: threads.collect::<io::Result<_>>()?, opened: 0, encrypt })
+    pub fn new(config: &HostConfig) -> Self {
+        let (most, nodes) = (config.threads.max(1), config.rdma.nodes());
+        let mut homes = if nodes.is_empty() { Vec::new() } else { Sysfs::default().numa_nodes() };
+        homes.retain(|node| nodes.contains(&node.id));
+        Self {
+            started: Instant::now(),
+            threads: Vec::new(),
+            most,
+            homes,
+            trace_capacity: config.trace_capacity.div_ceil(most),
+            opened: 0,
+            encrypt: config.credentials.encrypts(),
+        }
     }
 
+    /// Starts threads until there are `count`, or the most.
+    pub fn start(&mut self, count: usize) -> io::Result<()> {
+        for index in self.threads.len()..count.clamp(1, self.most) {
+            let home = self.homes.iter().cycle().nth(index).cloned();
+            self.threads.push(ShardThread::start(self.started, self.trace_capacity, home)?);
+        }
+        Ok(())
+    }
+
+    /// Those that have not been started too.
     pub fn count(&self) -> usize {
-        self.threads.len()
+        self.most
     }
 
     /// The clock that the shards use.
@@ -112,6 +128,7 @@ impl ShardThreads {
         homes: &[Option<u32>],
         spec: ShardSpec,
     ) -> io::Result<(Vec<ShardId>, Vec<Arc<RegisteredMemory>>)> {
+        self.start(homes.len() + self.threads.iter().map(|thread| thread.drivers).sum::<usize>())?;
         let delays = DelayAccount::new(spec.ranks);
         let drivers = (0..homes.len() as u32)
             .map(|shard| ShardDriver::new(*group, shard, spec, delays.clone(), self.encrypt));

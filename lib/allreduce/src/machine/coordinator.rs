@@ -3,16 +3,21 @@
 //! A change of plan takes two rounds. Every rank stops sending and reports its completed prefix.
 //! Then every rank joins the new plan, which resumes at the shortest prefix. If a host is lost
 //! meanwhile, both rounds start again.
+//!
+//! New weights need no pause. Every rank names a slice a little ahead at which it would wait, and the
+//! weights change at the furthest of those. For new sizes all stop there, so that nothing needs a replay.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
 use sumcast_fabric::Disconnect;
 
+use super::agreement::disagreement;
 use super::host_table::HostTable;
+use super::steering::{Change, Cut, Steering};
 use crate::plan::{Geometry, Tuning};
 use crate::wire::control::{Hello, HostId, HostInfo, Order, Plan, Report};
-use crate::wire::{GroupFailure, HostFault, Loss, Observed, RankName};
+use crate::wire::{GroupFailure, HostFault, Loss, Observed, Peer, RankName};
 
 /// How often a group with no host left tries them all again, while no slice gets through.
 const MAX_RETRIES: u32 = 3;
@@ -39,6 +44,10 @@ pub struct Coordinator {
     connected: bool,
     /// Whether the host table calls for a better plan than the one being joined.
     outdated: bool,
+    steering: Steering,
+    adjustment: Option<Adjustment>,
+    /// The sizes for the next plan that needs no replay, and the slice at which all stop for it.
+    retuning: Option<(Tuning, Option<u64>)>,
     survey: Option<Survey>,
     /// The slice at which the group last ran out of hosts, and how often it has there.
     retries: (u64, u32),
@@ -70,6 +79,20 @@ enum Phase {
     Failed,
 }
 
+/// A change to the running plan, with the ranks that have answered.
+#[derive(Debug)]
+enum Adjustment {
+    /// For these weights, or else for a drain.
+    Holding {
+        held: usize,
+        limit: u64,
+        weights: Option<Vec<u32>>,
+    },
+    Draining {
+        drained: usize,
+    },
+}
+
 #[derive(Debug, Default)]
 struct Survey {
     answers: usize,
@@ -87,6 +110,9 @@ impl Coordinator {
             geometry: None,
             connected: false,
             outdated: false,
+            steering: Steering::default(),
+            adjustment: None,
+            retuning: None,
             survey: None,
             retries: (0, 0),
             leaver: None,
@@ -110,12 +136,23 @@ impl Coordinator {
         self.host_table.note_loss(loss);
     }
 
+    /// Asks for a plan with other sizes, which comes once it needs no replay.
+    pub fn retune(&mut self, tuning: Tuning) {
+        self.retuning.get_or_insert((tuning, None)).0 = tuning;
+        self.hold(None);
+    }
+
+    /// The hosts whose shares have changed for good since the last call.
+    pub fn take_cuts(&mut self) -> Vec<Cut> {
+        self.steering.take_cuts()
+    }
+
     /// Call at a steady pace: hosts that are out of use are tried again.
     pub fn tick(&mut self) {
         self.host_table.tick();
         match self.phase {
             _ if self.survey.is_some() => {}
-            Phase::Running if self.policy.failover => drop(self.start_survey()),
+            Phase::Running if self.policy.failover => _ = self.start_survey(self.host_table.idle()),
             Phase::Surveying { resume } => self.survey_then_plan(resume),
             _ => {}
         }
@@ -148,6 +185,25 @@ impl Coordinator {
                 let replaceable = self.host_table.drain(host);
                 if replaceable {
                     self.improve();
+                }
+            }
+            (Report::Measured(measurement), Phase::Running)
+                if self.adjustment.is_none() && self.retuning.is_none() =>
+            {
+                let tuning = Some(self.policy.tuning).filter(|_| self.policy.failover);
+                match self.steering.measured(rank, measurement, &self.host_table, tuning) {
+                    Some(Change::Reweight(weights)) => self.hold(Some(weights)),
+                    Some(Change::Replan(tuning)) => self.retune(tuning),
+                    None => {}
+                }
+            }
+            (Report::Held { limit }, _) => self.held(limit),
+            (Report::Drained, _) => {
+                if let Some(Adjustment::Draining { drained }) = &mut self.adjustment {
+                    *drained += 1;
+                    if *drained == ranks {
+                        self.halt();
+                    }
                 }
             }
             (Report::Halted { completed_prefix }, Phase::Halting { halted, resume }) => {
@@ -199,7 +255,7 @@ impl Coordinator {
     }
 
     fn begin(&mut self) {
-        if let Some(cause) = self.disagreement() {
+        if let Some(cause) = disagreement(&self.hellos) {
             return self.fail(cause);
         }
         self.hellos.iter().flatten().for_each(|hello| self.host_table.add_rank(hello));
@@ -208,43 +264,15 @@ impl Coordinator {
 
     fn survey_then_plan(&mut self, resume: u64) {
         self.enter(Phase::Surveying { resume });
-        if self.survey.is_none() && !self.start_survey() {
+        if self.survey.is_none() && !self.start_survey(self.host_table.idle()) {
             self.plan(resume);
         }
     }
 
-    fn disagreement(&self) -> Option<GroupFailure> {
-        let (mut expected, ranks) = (None, self.hellos.len() as u32);
-        for (rank, hello) in self.hellos.iter().flatten().enumerate() {
-            let rank = self.name(rank);
-            let settings = match &hello.settings {
-                Ok(settings) => settings,
-                Err(cause) => return Some(GroupFailure::AtRank(rank, cause.clone())),
-            };
-            if hello.ranks != ranks {
-                return Some(GroupFailure::SizeDiffers { rank, theirs: hello.ranks, ours: ranks });
-            }
-            let mut pairs = settings.iter().zip(*expected.get_or_insert(settings));
-            if let Some(((variable, theirs), (_, ours))) =
-                pairs.find(|(theirs, ours)| theirs != ours)
-            {
-                let [theirs, ours] =
-                    [(rank, theirs.clone()), (self.name(0), ours.clone())].map(Box::new);
-                return Some(GroupFailure::SettingDiffers {
-                    variable: variable.clone(),
-                    theirs,
-                    ours,
-                });
-            }
-        }
-        None
-    }
-
-    fn start_survey(&mut self) -> bool {
-        let idle = self.host_table.idle();
-        if !idle.is_empty() {
+    fn start_survey(&mut self, hosts: Vec<(HostId, Peer)>) -> bool {
+        if !hosts.is_empty() {
             self.survey = Some(Survey::default());
-            self.orders.push_back(Order::Survey(idle));
+            self.orders.push_back(Order::Survey(hosts));
         }
         self.survey.is_some()
     }
@@ -252,12 +280,16 @@ impl Coordinator {
     fn merge_survey(&mut self, rank: usize, findings: Vec<(HostId, Result<HostInfo, HostFault>)>) {
         let Some(survey) = &mut self.survey else { return };
         for (host, finding) in findings {
+            if let (0, Ok(HostInfo { addresses, .. })) = (rank, &finding) {
+                addresses.first().inspect(|&&address| self.host_table.add_alias(host, address));
+            }
             let finding = finding.map_err(|fault| Observed { fault, by: Some(rank as u32) });
             let merged = survey.findings.entry(host).or_insert_with(|| finding.clone());
-            match (&*merged, finding) {
+            match (&mut *merged, finding) {
                 (Ok(ours), Ok(theirs)) if ours.instance != theirs.instance => {
                     *merged = Err(HostFault::Ambiguous.into());
                 }
+                (Ok(ours), Ok(theirs)) => ours.round_trip = ours.round_trip.max(theirs.round_trip),
                 (Ok(_), Err(cause)) => *merged = Err(cause),
                 _ => {}
             }
@@ -271,9 +303,37 @@ impl Coordinator {
             gained |= self.host_table.surveyed(host, finding, self.geometry);
         }
         if let Phase::Surveying { resume } = self.phase {
-            self.plan(resume);
+            if !self.start_survey(self.host_table.new_aliases()) {
+                self.plan(resume);
+            }
         } else if gained {
             self.improve();
+        }
+    }
+
+    fn hold(&mut self, weights: Option<Vec<u32>>) {
+        if self.phase == Phase::Running && self.adjustment.is_none() {
+            self.adjustment = Some(Adjustment::Holding { held: 0, limit: 0, weights });
+            self.orders.push_back(Order::Hold);
+        }
+    }
+
+    fn held(&mut self, own_limit: u64) {
+        let Some(Adjustment::Holding { held, limit, weights }) = &mut self.adjustment else {
+            return;
+        };
+        (*held, *limit) = (*held + 1, own_limit.max(*limit));
+        if *held < self.hellos.len() {
+            return;
+        }
+        let (from, weights) = (*limit, weights.take().unwrap_or_default());
+        if let Some((_, stop)) = &mut self.retuning {
+            self.adjustment = Some(Adjustment::Draining { drained: 0 });
+            self.orders.push_back(Order::Drain { upto: *stop.insert(from) });
+        } else {
+            self.adjustment = None;
+            self.steering.reweighted(from, &weights);
+            self.orders.push_back(Order::Reweight { from, weights });
         }
     }
 
@@ -289,13 +349,23 @@ impl Coordinator {
         if matches!(self.phase, Phase::Joining { .. } | Phase::Running) {
             self.enter(Phase::Halting { halted: 0, resume: u64::MAX });
             self.orders.push_back(Order::Halt);
+            self.adjustment = None;
         }
     }
 
     fn plan(&mut self, resume: u64) {
+        if let Some((tuning, stop)) = self.retuning.take() {
+            if stop == Some(resume) {
+                (self.policy.tuning, self.geometry) = (tuning, None);
+            } else {
+                self.retune(tuning);
+            }
+        }
+        self.host_table.retire_draining();
         let tuning = self.policy.tuning;
         let geometry = *self.geometry.get_or_insert_with(|| self.host_table.geometry(tuning));
-        let placements = self.host_table.place(geometry, tuning);
+        let (bias, shrinkage) = self.steering.restart(&self.host_table);
+        let placements = self.host_table.place(geometry, tuning, bias, shrinkage);
         // Connections also end for passing reasons, such as the whole job having been suspended.
         if placements.is_empty() && self.connected && self.policy.failover {
             let (stuck_at, tries) = self.retries;
@@ -323,7 +393,9 @@ impl Coordinator {
         }
         self.outdated = false;
         self.enter(Phase::Joining { ready: 0 });
-        let plan = Plan { epoch: self.epoch, resume, geometry, placements, losses };
+        let rate = self.host_table.rate(tuning);
+        let plan = Plan { epoch: self.epoch, resume, geometry, rate, placements, losses };
+        self.steering.follow(&plan);
         self.orders.push_back(Order::Plan(plan));
     }
 
@@ -333,6 +405,8 @@ impl Coordinator {
         self.orders.push_back(Order::Go);
         if self.outdated {
             self.halt();
+        } else if self.retuning.is_some() {
+            self.hold(None);
         }
     }
 

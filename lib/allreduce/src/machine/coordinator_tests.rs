@@ -28,6 +28,7 @@ fn running(servers: u16) -> Coordinator {
             link_rate: None,
             settings,
             worker: None,
+            round_trip: Duration::ZERO,
         }),
     );
     assert_eq!(obey_orders(&mut coordinator, 0, 0), Ok(Some(servers.into())));
@@ -46,6 +47,7 @@ fn obey_orders(
         link_rate: None,
         threads: 16,
         free_memory: 1 << 20,
+        ..HostInfo::default()
     };
     let mut hosts = None;
     while let Some(order) = coordinator.next_order() {
@@ -120,4 +122,49 @@ fn the_last_server_is_tried_again_while_that_gets_the_job_anywhere() {
     }
     let cause = lose_first_server(&mut coordinator, STALLED, 9).unwrap_err().to_string();
     assert!(cause.contains("no reduction server is left") && cause.contains("silent"), "{cause}");
+}
+
+#[test]
+fn a_server_is_used_at_its_address_on_the_jobs_subnet_if_all_ranks_reach_it_there() {
+    let [named, near]: [SocketAddr; 2] = [99, 88].map(|subnet| ([10, subnet, 0, 1], 1).into());
+    for (lost_on_rank_1, expected) in [(None, near), (Some(named), near), (Some(near), named)] {
+        let policy =
+            Policy { failover: true, strict: true, tuning: Tuning::default(), timeout_ticks: 9 };
+        let mut coordinator = Coordinator::new(2, policy);
+        coordinator.set_servers(&[named]);
+        for rank in 0..2 {
+            let (host_name, link_rate, worker, round_trip) = Default::default();
+            let hello = Hello {
+                rank,
+                ranks: 2,
+                host_name,
+                link_rate,
+                settings: Ok(Vec::new()),
+                worker,
+                round_trip,
+            };
+            coordinator.handle_message(rank as usize, Report::Hello(hello));
+        }
+        let plan = loop {
+            let hosts = match coordinator.next_order().unwrap() {
+                Order::Survey(hosts) => hosts,
+                Order::Plan(plan) => break plan,
+                other => panic!("{other}"),
+            };
+            for rank in 0..2 {
+                let find = |(host, peer): &(HostId, Peer)| {
+                    let addresses = Vec::from_iter((peer.address == named).then_some(near));
+                    let info = HostInfo { instance: 1, addresses, ..HostInfo::default() };
+                    let is_lost = rank == 1 && lost_on_rank_1 == Some(peer.address);
+                    (*host, if is_lost { Err(STALLED.into()) } else { Ok(info) })
+                };
+                coordinator
+                    .handle_message(rank, Report::Surveyed(hosts.iter().map(find).collect()));
+            }
+        };
+        assert_eq!(
+            Vec::from_iter(plan.placements.iter().map(|host| host.peer.address)),
+            [expected]
+        );
+    }
 }

@@ -4,35 +4,167 @@ use std::time::Duration;
 
 use sumcast_fabric::RateEstimator;
 
+use super::Dispatch;
+use crate::plan::Geometry;
+use crate::wire::Slice;
+use crate::wire::control::Measurement;
+
+/// A measurement lasts this long, which evens out scheduling, and for at least this many windows.
+const LEAST_TIME: Duration = Duration::from_millis(200);
+const LEAST_WINDOWS: u64 = 2;
+/// After this long one window will do, since the group may be crawling.
+const LONG_TIME: Duration = Duration::from_millis(500);
+
+/// Small operations are left out, because they measure latency and no rate.
 #[derive(Debug, Default)]
 pub struct Gauge {
+    geometry: Geometry,
     in_flight: usize,
     /// Up to when the busy time has been counted.
     counted: Duration,
     rate: RateEstimator,
+    /// When each slice left, and its length on the wire, at its index modulo the window.
+    departures: Vec<(Duration, usize)>,
+    /// Its latencies are sums so far. There are none if the rank does not report.
+    current: Measurement,
+    samples: Vec<u32>,
 }
 
 impl Gauge {
-    /// Forgets the slices of the last plan.
-    pub fn restart(&mut self) {
-        self.in_flight = 0;
+    /// Forgets the slices of the last plan. With no shards it measures only the rate.
+    pub fn restart(&mut self, geometry: Geometry, shards: usize) {
+        let departures = if shards == 0 { 0 } else { geometry.window as usize };
+        *self = Self {
+            geometry,
+            rate: self.rate,
+            departures: vec![Default::default(); departures],
+            current: Measurement { latencies: vec![0.0; shards], ..Measurement::default() },
+            samples: vec![0; shards],
+            ..Self::default()
+        };
     }
 
-    pub fn sent(&mut self, now: Duration) {
+    pub fn sent(&mut self, Dispatch { slice, .. }: &Dispatch, now: Duration) {
+        if slice.is_urgent() {
+            return;
+        }
         if self.in_flight == 0 {
             self.counted = now;
         }
         self.in_flight += 1;
+        self.departure(slice).into_iter().for_each(|departure| departure.0 = now);
     }
 
-    pub fn received(&mut self, wire_len: usize, now: Duration) {
+    /// Takes the length of a slice's input, once it is known.
+    pub fn staged(&mut self, slice: &Slice, wire_len: usize) {
+        self.departure(slice).into_iter().for_each(|departure| departure.1 = wire_len);
+    }
+
+    /// `from` is the first slice under the latest weights. Returns whether that has completed a
+    /// measurement.
+    pub fn received(
+        &mut self,
+        shard: usize,
+        slice: &Slice,
+        wire_len: usize,
+        from: u64,
+        now: Duration,
+    ) -> bool {
+        if slice.is_urgent() {
+            return false;
+        }
+        let busy = now.saturating_sub(std::mem::replace(&mut self.counted, now));
         self.in_flight = self.in_flight.saturating_sub(1);
-        self.rate.add(wire_len as u64, now.saturating_sub(self.counted));
-        self.counted = now;
+        self.rate.add(wire_len as u64, busy);
+        if from != self.current.from {
+            self.clear(from);
+        }
+        // The queues of the earlier weights take a window to drain.
+        let has_settled = slice.index >= from + u64::from(self.geometry.plain_window);
+        let Some(&mut (departed, sent)) = self.departure(slice).filter(|_| has_settled) else {
+            return false;
+        };
+        let was_complete = self.is_complete();
+        let current = &mut self.current;
+        current.busy += busy;
+        current.plain += slice.plain_len() as u64;
+        current.sent += sent as u64;
+        current.received += wire_len as u64;
+        current.latencies[shard] += now.saturating_sub(departed).as_secs_f32();
+        self.samples[shard] += 1;
+        !was_complete && self.is_complete()
+    }
+
+    /// The measurement, if it is complete. The next begins.
+    pub fn take(&mut self) -> Option<Measurement> {
+        let mut taken = self.is_complete().then(|| self.current.clone())?;
+        for (latency, &samples) in taken.latencies.iter_mut().zip(&self.samples) {
+            *latency /= samples.max(1) as f32;
+        }
+        self.clear(taken.from);
+        Some(taken)
     }
 
     /// Bits per second of results on the wire.
     pub fn rate(&self) -> Option<f64> {
         self.rate.rate()
+    }
+
+    fn is_complete(&self) -> bool {
+        let Geometry { slice_bytes, plain_window, .. } = self.geometry;
+        let windows = if self.current.busy >= LONG_TIME { 1 } else { LEAST_WINDOWS };
+        let least = windows * u64::from(plain_window) * u64::from(slice_bytes);
+        // A slice that shrinks to nothing still takes its place in the window.
+        let bytes = self.current.received.max(self.current.plain / 4);
+        self.current.busy >= LEAST_TIME && bytes >= least
+    }
+
+    fn clear(&mut self, from: u64) {
+        let mut latencies = std::mem::take(&mut self.current.latencies);
+        latencies.fill(0.0);
+        self.samples.fill(0);
+        self.current = Measurement { from, latencies, ..Measurement::default() };
+    }
+
+    fn departure(&mut self, slice: &Slice) -> Option<&mut (Duration, usize)> {
+        let place = slice.index.checked_rem(self.departures.len() as u64)?;
+        self.departures.get_mut(place as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sumcast_kernels::{DataType, ReduceOp};
+
+    use super::*;
+
+    #[test]
+    fn it_counts_neither_idle_time_nor_slices_under_earlier_weights() {
+        let mut gauge = Gauge::default();
+        gauge.restart(Geometry::fixed(4000, 2), 3);
+        let (data_type, op, ms) = (DataType::F32, ReduceOp::Sum, Duration::from_millis);
+        let completed_at = (0..).find(|&index| {
+            let slice = Slice {
+                index,
+                operation: 0,
+                count: 1 << 20,
+                elements: 1000,
+                data_type,
+                op,
+                narrowed: None,
+            };
+            let (shard, start) = (index as usize % 2, ms(1000 * index));
+            gauge.sent(&Dispatch { shard, slice, place: 0, input_offset: None }, start);
+            gauge.staged(&slice, 1000);
+            gauge.received(shard, &slice, 2000, 100, start + ms(10 + 20 * shard as u64))
+        });
+        assert_eq!(completed_at, Some(111));
+        let Measurement { from, busy, plain, sent, received, latencies } = gauge.take().unwrap();
+        assert_eq!((from, busy, [plain, sent, received]), (100, ms(200), [40_000, 10_000, 20_000]));
+        assert_eq!(
+            Vec::from_iter(latencies.iter().map(|it| (it * 1e3).round())),
+            [10.0, 30.0, 0.0]
+        );
+        assert_eq!(gauge.take(), None);
     }
 }

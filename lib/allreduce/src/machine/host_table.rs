@@ -1,25 +1,32 @@
 //! The coordinator's view of who can host shards.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::ShardSpec;
+use super::balancer::Bias;
+use super::split::Split;
 use crate::MAX_SERVERS;
-use crate::plan::{ASSUMED_RATE, Cluster, Geometry, MIN_SLOTS, Shares, Shrinkage, Tuning};
+use crate::plan::{ASSUMED_RATE, Geometry, MIN_SLOTS, Shrinkage, Tuning, weight};
 use crate::wire::control::{Hello, HostId, HostInfo, Placement};
 use crate::wire::{HostFault, Loss, Observed, Peer, Refusal};
 
-/// A host that answers probes may still stall the data, as with a wrong MTU, and each try then costs
+/// A host that answers probes may still stall the data, as with a stuck thread, and each try then costs
 /// the job a peer timeout. So the same process stays out for this many peer timeouts after its
 /// first such loss, its second, and so on.
 const BACKOFF: [u32; 5] = [0, 4, 16, 64, 256];
 /// Peer timeouts of unbroken use after which its losses are forgotten.
 const PROBATION: u32 = 64;
+/// In a larger group, probing every worker from every rank would slow each start.
+const MOST_PROBED_RANKS: u32 = 32;
 
 #[derive(Debug)]
 pub struct HostTable {
     hosts: Vec<Host>,
     /// Each rank's link, in bits per second.
     rank_rates: Vec<Option<u64>>,
+    /// The longest between rank 0 and another.
+    ranks_round_trip: Duration,
     /// Hosts that have dropped out since the last plan, and why.
     losses: Vec<Loss>,
     timeout_ticks: u32,
@@ -30,6 +37,22 @@ struct Host {
     peer: Peer,
     state: HostState,
     record: Record,
+    /// The server that has named this as its address on the job's own subnet.
+    alias_of: Option<HostId>,
+}
+
+impl Host {
+    fn new(peer: Peer, state: HostState) -> Self {
+        Self { peer, state, record: Record::default(), alias_of: None }
+    }
+}
+
+/// A host's share of the data, and the most that it has shards for.
+struct Load {
+    host: HostId,
+    shards: u32,
+    share: f64,
+    most: f64,
 }
 
 /// How the last process that was lost at a host's address has behaved.
@@ -60,26 +83,32 @@ enum HostState {
 
 impl HostTable {
     pub fn new(timeout_ticks: u32) -> Self {
-        Self { hosts: Vec::new(), rank_rates: Vec::new(), losses: Vec::new(), timeout_ticks }
+        let (hosts, rank_rates, ranks_round_trip, losses) = Default::default();
+        Self { hosts, rank_rates, ranks_round_trip, losses, timeout_ticks }
     }
 
     pub fn add_rank(&mut self, hello: &Hello) {
         self.rank_rates.push(hello.link_rate);
+        self.ranks_round_trip = self.ranks_round_trip.max(hello.round_trip);
         if let Some((address, threads)) = hello.worker {
-            let info = HostInfo { instance: 0, link_rate: None, threads, free_memory: u64::MAX };
-            let peer = Peer { address, worker: Some(hello.rank) };
-            self.hosts.push(Host {
-                peer,
-                state: HostState::Usable(info),
-                record: Record::default(),
-            });
+            let info = HostInfo { threads, free_memory: u64::MAX, ..HostInfo::default() };
+            let state = if hello.ranks <= MOST_PROBED_RANKS {
+                HostState::Untried
+            } else {
+                HostState::Usable(info)
+            };
+            self.hosts.push(Host::new(Peer { address, worker: Some(hello.rank) }, state));
         }
     }
 
     /// Takes the addresses that the server names stand for now. Servers in use stay in use.
     pub fn set_servers(&mut self, addresses: &[SocketAddr]) {
         let addresses = &addresses[..addresses.len().min(MAX_SERVERS)];
-        for host in self.hosts.iter_mut().filter(|host| host.peer.worker.is_none()) {
+        for host in self
+            .hosts
+            .iter_mut()
+            .filter(|host| host.peer.worker.is_none() && host.alias_of.is_none())
+        {
             match (&host.state, addresses.contains(&host.peer.address)) {
                 (HostState::Out { .. }, false) => host.state = HostState::Withdrawn,
                 (HostState::Withdrawn, true) => host.state = HostState::Untried,
@@ -89,13 +118,24 @@ impl HostTable {
         for &address in addresses {
             let peer = Peer { address, worker: None };
             if !self.hosts.iter().any(|host| host.peer == peer) {
-                self.hosts.push(Host {
-                    peer,
-                    state: HostState::Untried,
-                    record: Record::default(),
-                });
+                self.hosts.push(Host::new(peer, HostState::Untried));
             }
         }
+    }
+
+    /// Takes another address of a server, which is used in its place if every rank reaches it.
+    pub fn add_alias(&mut self, of: HostId, address: SocketAddr) {
+        let is_named_server = |host: &Host| host.peer.worker.is_none() && host.alias_of.is_none();
+        let peer = Peer { address, worker: None };
+        if self.hosts.get(of as usize).is_some_and(is_named_server)
+            && !self.hosts.iter().any(|host| host.peer == peer)
+        {
+            self.hosts.push(Host { alias_of: Some(of), ..Host::new(peer, HostState::Untried) });
+        }
+    }
+
+    pub fn new_aliases(&self) -> Vec<(HostId, Peer)> {
+        self.list(|_, host| host.alias_of.is_some() && matches!(host.state, HostState::Untried))
     }
 
     pub fn tick(&mut self) {
@@ -114,9 +154,11 @@ impl HostTable {
 
     /// The hosts that are not in use.
     pub fn idle(&self) -> Vec<(HostId, Peer)> {
-        let idle = |host: &Host| matches!(host.state, HostState::Untried | HostState::Out { .. });
-        let hosts = (0..).zip(&self.hosts).filter(|(_, host)| idle(host));
-        hosts.map(|(id, host)| (id, host.peer.clone())).collect()
+        let replaced = self.replaced();
+        self.list(|id, host| {
+            matches!(host.state, HostState::Untried | HostState::Out { .. })
+                && !replaced.contains(&id)
+        })
     }
 
     /// Takes what all ranks found at a host. Returns whether that made it usable.
@@ -126,6 +168,9 @@ impl HostTable {
         finding: Result<HostInfo, Observed>,
         geometry: Option<Geometry>,
     ) -> bool {
+        if let Ok(info) = &finding {
+            self.prefer_alias(id, info);
+        }
         let finding = finding.and_then(|info| {
             self.objection(&info, geometry).map_or(Ok(info), |fault| Err(fault.into()))
         });
@@ -146,7 +191,9 @@ impl HostTable {
 
     /// Every rank may report the same loss. The first report names it, and any can count against it.
     pub fn lose(&mut self, id: HostId, cause: Observed) {
-        let Some(Host { peer, state, record }) = self.hosts.get_mut(id as usize) else { return };
+        let Some(Host { peer, state, record, .. }) = self.hosts.get_mut(id as usize) else {
+            return;
+        };
         let needs_backoff = cause.fault.needs_backoff();
         if let HostState::Usable(info) | HostState::Draining(info) = state {
             let is_known = record.instance == info.instance
@@ -171,9 +218,12 @@ impl HostTable {
 
     /// What the ranks have not been warned of yet.
     pub fn take_losses(&mut self) -> Vec<Loss> {
-        for Host { peer, state, .. } in &mut self.hosts {
+        let replaced = self.replaced();
+        for (id, Host { peer, state, alias_of, .. }) in (0..).zip(&mut self.hosts) {
             if let HostState::Out { cause, unreported } = state
                 && std::mem::take(unreported)
+                && alias_of.is_none()
+                && !replaced.contains(&id)
             {
                 self.losses.push(Loss::Host(peer.clone(), cause.clone()));
             }
@@ -198,17 +248,36 @@ impl HostTable {
         self.hosts.iter().filter_map(cause).collect()
     }
 
-    /// Sizes that suit the plan for the hosts usable now, and any plan with fewer servers.
-    pub fn geometry(&self, tuning: Tuning) -> Geometry {
-        let (shares, hosts) = self.shares();
-        let shards: u32 =
-            hosts.iter().map(|&(_, info, share)| shares.streams(share, info.threads, tuning)).sum();
-        let slowest = self.rank_rates.iter().map(|rate| rate.unwrap_or(self.usual_rate())).min();
-        Geometry::choose(slowest.unwrap_or(ASSUMED_RATE), self.rank_rates.len(), shards, tuning)
+    pub fn ranks(&self) -> usize {
+        self.rank_rates.len()
     }
 
-    /// Spreads the data over the hosts, servers first. Empty if none is left.
-    pub fn place(&mut self, geometry: Geometry, tuning: Tuning) -> Vec<Placement> {
+    pub fn has_stated_rates(&self) -> bool {
+        self.rank_rates.iter().any(Option::is_some)
+    }
+
+    /// That of the nearer half, since a few far servers are better left without a share.
+    pub fn servers_round_trip(&self) -> Duration {
+        let servers = self.in_use().filter(|(_, peer, _)| peer.worker.is_none());
+        let mut times = Vec::from_iter(servers.map(|(.., info)| info.round_trip));
+        times.sort();
+        times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+    }
+
+    /// Bits per second of a rank's link that plans are sized for.
+    pub fn rate(&self, tuning: Tuning) -> u64 {
+        tuning.rate.unwrap_or_else(|| self.split(|_| false).slowest_rank())
+    }
+
+    /// Sizes that suit the plan for the hosts usable now, and any plan with fewer servers.
+    pub fn geometry(&self, tuning: Tuning) -> Geometry {
+        let loads = self.loads(tuning, &Bias::default(), Shrinkage::NONE);
+        let shards = loads.iter().map(|load| load.shards).sum();
+        Geometry::choose(self.rate(tuning), self.ranks(), shards, self.with_round_trip(tuning))
+    }
+
+    /// Stops using the hosts that are draining, if there are others.
+    pub fn retire_draining(&mut self) {
         if self.has_usable() {
             for id in 0..self.hosts.len() {
                 if matches!(self.hosts[id].state, HostState::Draining(_)) {
@@ -216,34 +285,92 @@ impl HostTable {
                 }
             }
         }
-        let (shares, hosts) = self.shares();
-        let place = |(host, info, share): (HostId, &HostInfo, f64)| {
-            let load = geometry.load(share, shares.streams(share, info.threads, tuning));
-            let peer = self.hosts[host as usize].peer.clone();
-            Placement { host, peer, shards: load.shards, weight: load.weight, slots: load.slots }
-        };
-        hosts.into_iter().map(place).collect()
     }
 
-    /// The best split, and the hosts that it gives anything to.
-    fn shares(&self) -> (Shares, Vec<(HostId, &HostInfo, f64)>) {
-        let (workers, mut servers): (Vec<_>, Vec<_>) =
-            self.in_use().partition(|(_, host, _)| host.peer.worker.is_some());
-        servers.truncate(MAX_SERVERS);
-        let rate = |rate: Option<u64>| rate.unwrap_or_else(|| self.usual_rate());
-        let rank = |host: &Host| host.peer.worker.unwrap_or(0) as usize;
-        let mut cluster = Cluster {
-            workers: self.rank_rates.iter().map(|&link| (rate(link), false)).collect(),
-            servers: servers.iter().map(|(_, _, info)| rate(info.link_rate)).collect(),
+    /// Spreads the data over the hosts, servers first. Empty if none is left.
+    pub fn place(
+        &self,
+        geometry: Geometry,
+        tuning: Tuning,
+        bias: &Bias,
+        shrinkage: Shrinkage,
+    ) -> Vec<Placement> {
+        let place = |Load { host, shards, share, most }| Placement {
+            host,
+            peer: self.hosts[host as usize].peer.clone(),
+            shards,
+            weight: weight(share / f64::from(shards)),
+            slots: geometry.slots(most / f64::from(shards)),
         };
-        workers.iter().for_each(|(_, host, _)| cluster.workers[rank(host)].1 = true);
-        let shares = cluster.shares(Shrinkage::NONE);
-        let servers =
-            servers.iter().zip(&shares.servers).map(|(&(id, _, info), &share)| (id, info, share));
-        let workers =
-            workers.iter().map(|&(id, host, info)| (id, info, shares.workers[rank(host)]));
-        let hosts = servers.chain(workers).filter(|&(_, _, share)| share > 0.0).collect();
-        (shares, hosts)
+        self.loads(tuning, bias, shrinkage).into_iter().map(place).collect()
+    }
+
+    /// The hosts in use that `may_take` a share.
+    pub fn split(&self, may_take: impl Fn(HostId) -> bool) -> Split {
+        let usual = self.usual_rate();
+        let workers = self.rank_rates.iter().map(|rate| (rate.unwrap_or(usual), None)).collect();
+        let mut split = Split { workers, servers: Vec::new() };
+        for (id, peer, info) in self.in_use().filter(|&(id, ..)| may_take(id)) {
+            match peer.worker {
+                Some(rank) => split.workers[rank as usize].1 = Some(id),
+                None => split.servers.push((info.link_rate.unwrap_or(usual), id)),
+            }
+        }
+        split.servers.truncate(MAX_SERVERS);
+        split
+    }
+
+    /// A host has shards for the largest share that it may get, so that weights change with no new links.
+    fn loads(&self, tuning: Tuning, bias: &Bias, shrinkage: Shrinkage) -> Vec<Load> {
+        let (split, tuning) = (self.split(|_| true), self.with_round_trip(tuning));
+        let mut stated = split.shares(&Bias::default(), Shrinkage::NONE);
+        stated.wire_rate *= self.rate(tuning) as f64 / split.slowest_rank() as f64;
+        let (usual, now) =
+            (split.by_host(&Bias::default(), Shrinkage::NONE), split.by_host(bias, shrinkage));
+        let load = |(host, peer, info): (HostId, &Peer, &HostInfo)| {
+            let (share, is_on_standby) =
+                (*now.get(&host)?, tuning.standby && peer.worker.is_some());
+            let on_standby = if is_on_standby { 1.0 / self.ranks() as f64 } else { 0.0 };
+            let most = share.max(usual[&host]).max(on_standby);
+            (most > 0.0).then(|| Load {
+                host,
+                shards: stated.streams(most, info.threads, tuning),
+                share,
+                most,
+            })
+        };
+        let mut loads = Vec::from_iter(self.in_use().filter_map(load));
+        loads.sort_by_key(|load| self.hosts[load.host as usize].peer.worker);
+        loads
+    }
+
+    /// Stops using a server under the name that it was given, if this host is its alias and may be used.
+    fn prefer_alias(&mut self, id: HostId, info: &HostInfo) {
+        let Some(Host { peer, record, alias_of: Some(named), .. }) = self.hosts.get(id as usize)
+        else {
+            return;
+        };
+        let (peer, named, may_be_used) = (peer.clone(), *named as usize, record.backoff_ticks == 0);
+        let state = &mut self.hosts[named].state;
+        if may_be_used
+            && matches!(state, HostState::Usable(other) if other.instance == info.instance)
+        {
+            *state = HostState::Out { cause: HostFault::Duplicate(peer).into(), unreported: false };
+        }
+    }
+
+    /// The servers that are in use under an alias.
+    fn replaced(&self) -> Vec<HostId> {
+        self.in_use().filter_map(|(id, ..)| self.hosts[id as usize].alias_of).collect()
+    }
+
+    fn list(&self, is_wanted: impl Fn(HostId, &Host) -> bool) -> Vec<(HostId, Peer)> {
+        let hosts = (0..).zip(&self.hosts).filter(|&(id, host)| is_wanted(id, host));
+        hosts.map(|(id, host)| (id, host.peer.clone())).collect()
+    }
+
+    fn with_round_trip(&self, tuning: Tuning) -> Tuning {
+        Tuning { round_trip: self.servers_round_trip().max(self.ranks_round_trip), ..tuning }
     }
 
     /// Stands in for a link whose rate is unknown, as on most virtual machines.
@@ -252,9 +379,9 @@ impl HostTable {
         self.rank_rates.iter().flatten().min().copied().or_else(of_servers).unwrap_or(ASSUMED_RATE)
     }
 
-    fn in_use(&self) -> impl Iterator<Item = (HostId, &Host, &HostInfo)> {
+    pub fn in_use(&self) -> impl Iterator<Item = (HostId, &Peer, &HostInfo)> {
         (0..).zip(&self.hosts).filter_map(|(id, host)| match &host.state {
-            HostState::Usable(info) | HostState::Draining(info) => Some((id, host, info)),
+            HostState::Usable(info) | HostState::Draining(info) => Some((id, &host.peer, info)),
             _ => None,
         })
     }
@@ -268,7 +395,7 @@ impl HostTable {
         if let Some((_, twin, _)) =
             self.in_use().find(|(_, _, other)| other.instance == info.instance)
         {
-            return Some(HostFault::Duplicate(twin.peer.clone()));
+            return Some(HostFault::Duplicate(twin.clone()));
         }
         // Running groups pause for a new plan, so they do not try a host that cannot admit them.
         let (ranks, slice_bytes) = (self.rank_rates.len(), geometry?.slice_bytes as usize);

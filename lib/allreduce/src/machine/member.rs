@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Pipeline, Route};
 use crate::plan::MAX_STREAMS;
-use crate::wire::control::{HostId, HostInfo, Order, Plan, Report};
+use crate::wire::control::{HostId, HostInfo, Measurement, Order, Plan, Report};
 use crate::wire::{GroupFailure, HostFault, Notice, Peer};
 
 /// What the driver must do, in this order.
@@ -39,6 +39,7 @@ pub struct Member {
     ended_shards: Vec<usize>,
     survey: Survey,
     flush: Option<u64>,
+    drain: Option<u64>,
     /// Why no further plan can come.
     fatal_error: Option<GroupFailure>,
     /// Whether `connect` has succeeded.
@@ -100,7 +101,22 @@ impl Member {
             // host at first, and its last results may still be on their way to this one.
             Order::Halt => {
                 pipeline.set_sending(false);
+                self.drain = None;
                 self.report(Report::Halted { completed_prefix: pipeline.completed_prefix() });
+            }
+            Order::Hold => self.report(Report::Held { limit: pipeline.hold() }),
+            Order::Reweight { from, weights } => {
+                let placements = self.plan.iter().flat_map(|plan| &plan.placements);
+                let by_shard = placements
+                    .zip(weights)
+                    .flat_map(|(host, weight)| std::iter::repeat_n(weight, host.shards as usize));
+                if self.phase != Phase::Running || pipeline.reweight(from, by_shard).is_err() {
+                    self.fail(GroupFailure::BadPlan);
+                }
+            }
+            Order::Drain { upto } => {
+                pipeline.set_limit(upto);
+                self.drain = Some(upto);
             }
             Order::Flush { upto } => self.flush = Some(upto),
             Order::Gone { cause } => {
@@ -114,20 +130,30 @@ impl Member {
 
     /// Whether [`Member::review`] is due after every change to the pipeline.
     pub fn is_watching(&self) -> bool {
-        self.flush.is_some() || self.fatal_error.is_some()
+        self.flush.is_some() || self.drain.is_some() || self.fatal_error.is_some()
     }
 
     pub fn review(&mut self, pipeline: &Pipeline) {
         if self.flush.take_if(|upto| pipeline.completed_prefix() >= *upto).is_some() {
             self.report(Report::Flushed);
         }
+        if self.drain.take_if(|upto| pipeline.completed_prefix() >= *upto).is_some() {
+            self.report(Report::Drained);
+        }
         let Some(cause) = &self.fatal_error else { return };
         let stuck = self.phase == Phase::Joining
+            || pipeline.is_held()
             || pipeline.awaited_shard().is_some_and(|shard| self.ended_shards.contains(&shard));
         if self.leaving {
             self.end(Action::Release);
         } else if stuck && (!self.connected || !pipeline.in_flight().is_empty()) {
             self.end(Action::Fail(cause.clone()));
+        }
+    }
+
+    pub fn measured(&mut self, measurement: Measurement) {
+        if self.phase == Phase::Running {
+            self.report(Report::Measured(measurement));
         }
     }
 

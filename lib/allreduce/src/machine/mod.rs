@@ -4,12 +4,16 @@
 //! [`Coordinator`] in rank 0. Every host runs an [`Admission`] and [`Shard`]s.
 
 mod admission;
+mod agreement;
+mod balancer;
 mod coordinator;
 mod gauge;
 mod host_table;
 mod member;
 mod pipeline;
 mod shard;
+mod split;
+mod steering;
 
 pub use admission::{Admission, Allocation, Change};
 pub use coordinator::{Coordinator, Policy};
@@ -17,3 +21,4 @@ pub use gauge::Gauge;
 pub use member::{Action, Member};
 pub use pipeline::{Destination, Dispatch, Pipeline, Route, Work};
 pub use shard::{Reduce, Reduced, Shard, ShardSpec, Timeline};
+pub use steering::{Cut, REPORTERS};

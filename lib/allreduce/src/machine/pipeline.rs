@@ -58,13 +58,14 @@ pub struct Pipeline {
     geometry: Geometry,
     /// The share of their size that results have lately kept.
     shrinkage: f32,
-    /// Operations that are not fully cut yet, and the elements of the first that are.
-    uncut: VecDeque<Work>,
-    elements_cut: u64,
-    posted: u64,
+    /// Those in flight.
+    operations: VecDeque<Work>,
     completed: u64,
-    /// The last slices cut, each at its index modulo the retained count.
+    /// The operation and the element at which the next slice begins.
+    uncut: (u64, u64),
+    /// The last slices cut, in turn, and the index of the first that this geometry cut.
     slices: Vec<Entry>,
+    first: u64,
     /// Slice counts: `answered <= scheduled <= cut` and `answered <= completed_prefix <= cut`. A new
     /// plan sets `answered` and `scheduled` back; the others only grow.
     answered: u64,
@@ -72,7 +73,12 @@ pub struct Pipeline {
     completed_prefix: u64,
     cut: u64,
     sending: bool,
+    /// The first slice that is held back.
+    limit: u64,
     scheduler: WeightedScheduler,
+    /// The first slice under the latest weights, and their scheduler until it is reached.
+    weights_from: u64,
+    next_scheduler: Option<WeightedScheduler>,
     credits: Vec<u32>,
     /// Scheduled slices by the thread that sends them.
     outboxes: Vec<VecDeque<u64>>,
@@ -104,17 +110,20 @@ impl Default for Pipeline {
         Self {
             geometry: Geometry::fixed(8, 1),
             shrinkage: 1.0,
-            uncut: VecDeque::with_capacity(MAX_IN_FLIGHT),
-            elements_cut: 0,
-            posted: 0,
+            operations: VecDeque::with_capacity(MAX_IN_FLIGHT),
             completed: 0,
+            uncut: (0, 0),
             slices: Vec::new(),
+            first: 0,
             answered: 0,
             scheduled: 0,
             completed_prefix: 0,
             cut: 0,
             sending: false,
+            limit: u64::MAX,
             scheduler: WeightedScheduler::default(),
+            weights_from: 0,
+            next_scheduler: None,
             credits: Vec::new(),
             outboxes: Vec::new(),
         }
@@ -123,7 +132,7 @@ impl Default for Pipeline {
 
 impl Pipeline {
     /// Prepares to schedule from slice `resume` on to new shards, once sending is turned on. Shard s is
-    /// served by thread s % `threads`.
+    /// served by thread s % `threads`. A new geometry must begin at the first slice that is not cut.
     pub fn restart(
         &mut self,
         geometry: Geometry,
@@ -131,25 +140,68 @@ impl Pipeline {
         routes: &[Route],
         threads: usize,
     ) -> Result<(), String> {
-        if !geometry.is_valid() || (self.cut > 0 && geometry != self.geometry) {
+        if !geometry.is_valid() || (geometry != self.geometry && resume != self.cut) {
             return Err(format!("the plan cannot be followed with {geometry:?}"));
         }
-        if resume > self.completed_prefix || self.cut - resume > geometry.retained() as u64 {
+        if !(self.first..=self.completed_prefix).contains(&resume)
+            || self.cut - resume > self.geometry.retained() as u64
+        {
             return Err(format!(
                 "the plan resumes at slice {resume}, which this rank cannot replay"
             ));
         }
-        self.geometry = geometry;
+        if geometry != self.geometry {
+            (self.geometry, self.first) = (geometry, resume);
+            self.slices.clear();
+        }
         self.slices.reserve_exact(geometry.retained() - self.slices.len());
-        (self.answered, self.scheduled) = (resume, resume);
-        self.scheduler =
-            WeightedScheduler::new(routes.iter().map(|route| route.weight), geometry.slice_bytes);
+        (self.answered, self.scheduled, self.sending) = (resume, resume, false);
+        self.reweight(resume, routes.iter().map(|route| route.weight))?;
         self.credits = routes.iter().map(|route| route.slots).collect();
         self.outboxes = (0..threads.max(1))
             .map(|_| VecDeque::with_capacity(geometry.window as usize))
             .collect();
-        self.sending = false;
         Ok(())
+    }
+
+    /// Gives the shards other weights, from a slice that has not been scheduled, and ends a hold.
+    pub fn reweight(
+        &mut self,
+        from: u64,
+        weights: impl IntoIterator<Item = u32>,
+    ) -> Result<(), String> {
+        let scheduler = WeightedScheduler::new(weights, self.geometry.slice_bytes);
+        if from < self.scheduled || scheduler.peek().is_none() {
+            return Err(format!("the weights from slice {from} on cannot be followed"));
+        }
+        (self.weights_from, self.next_scheduler) = (from, Some(scheduler));
+        self.set_limit(u64::MAX);
+        Ok(())
+    }
+
+    /// The first slice under the latest weights.
+    pub fn weights_from(&self) -> u64 {
+        self.weights_from
+    }
+
+    /// Goes on for a little, so that the links stay busy while the ranks agree, and then waits. Returns
+    /// the first slice that it holds back.
+    pub fn hold(&mut self) -> u64 {
+        // The latest weights must take effect before others replace them.
+        let reached = self.cut.max(self.weights_from.saturating_add(1));
+        self.limit = reached.saturating_add(self.geometry.plain_window.into());
+        self.limit
+    }
+
+    /// Holds back the slices from this one on, until the next weights or plan.
+    pub fn set_limit(&mut self, limit: u64) {
+        self.limit = limit;
+        self.schedule();
+    }
+
+    /// Whether nothing but a hold keeps it waiting.
+    pub fn is_held(&self) -> bool {
+        self.answered == self.limit
     }
 
     /// While sending is off the rank's contributions stand still, and results go on arriving.
@@ -160,13 +212,12 @@ impl Pipeline {
 
     /// Returns the operation's number, or `None` if too many are in flight.
     pub fn post(&mut self, work: Work) -> Option<u64> {
-        if self.in_flight().count() == MAX_IN_FLIGHT {
+        if self.operations.len() == MAX_IN_FLIGHT {
             return None;
         }
-        self.uncut.push_back(work);
-        self.posted += 1;
+        self.operations.push_back(work);
         self.schedule();
-        Some(self.posted - 1)
+        Some(self.in_flight().end - 1)
     }
 
     pub fn has_queued(&self, thread: usize) -> bool {
@@ -217,7 +268,10 @@ impl Pipeline {
         // Operations complete strictly in order. After ranks have disagreed about one, later slices
         // may pair up wrongly at a shard, and this keeps them from ever counting.
         while self.completed_prefix < self.cut && self.entry(self.completed_prefix).has_result {
-            self.completed += u64::from(self.entry(self.completed_prefix).ends_operation);
+            if self.entry(self.completed_prefix).ends_operation {
+                self.operations.pop_front();
+                self.completed += 1;
+            }
             self.completed_prefix += 1;
         }
         self.schedule();
@@ -226,7 +280,7 @@ impl Pipeline {
 
     /// The numbers of the operations posted and not complete.
     pub fn in_flight(&self) -> std::ops::Range<u64> {
-        self.completed..self.posted
+        self.completed..self.completed + self.operations.len() as u64
     }
 
     /// How many slices, from the first on, have their results in place.
@@ -245,8 +299,8 @@ impl Pipeline {
         let Geometry { window, plain_window, .. } = self.geometry;
         let window = ((plain_window as f32 / self.shrinkage).round() as u32).min(window).max(1);
         while self.sending
-            && self.scheduled < self.answered + u64::from(window)
-            && let Some(shard) = self.scheduler.peek()
+            && self.scheduled < self.limit.min(self.answered + u64::from(window))
+            && let Some(shard) = self.next_shard()
             && self.credits[shard] > 0
             && (self.scheduled < self.cut || self.cut_slice())
         {
@@ -262,32 +316,34 @@ impl Pipeline {
         }
     }
 
+    fn next_shard(&mut self) -> Option<usize> {
+        if let Some(next) = self.next_scheduler.take_if(|_| self.scheduled == self.weights_from) {
+            self.scheduler = next;
+        }
+        self.scheduler.peek()
+    }
+
     /// An empty operation still makes one slice, so that it is checked against the other ranks'.
     fn cut_slice(&mut self) -> bool {
-        let Some(&Work { count, data_type, op, narrowed }) = self.uncut.front() else {
-            return false;
-        };
-        let operation = self.posted - self.uncut.len() as u64;
+        let (operation, start) = self.uncut;
+        let work = self.operations.get((operation - self.completed) as usize);
+        let Some(&Work { count, data_type, op, narrowed }) = work else { return false };
         let mut slice =
             Slice { index: self.cut, operation, count, elements: 0, data_type, op, narrowed };
         let element_bytes = slice.wire_type().size() as u64;
-        let elements =
-            (count - self.elements_cut).min(u64::from(self.geometry.slice_bytes) / element_bytes);
+        let elements = (count - start).min(u64::from(self.geometry.slice_bytes) / element_bytes);
         slice.elements = elements as u32;
         let entry = Entry {
             slice,
-            offset: self.elements_cut as usize * data_type.size(),
-            ends_operation: self.elements_cut + elements == count,
+            offset: start as usize * data_type.size(),
+            ends_operation: start + elements == count,
             is_stored: false,
             has_result: false,
             shard: 0,
             progress: Progress::Queued,
         };
-        self.elements_cut += elements;
-        if entry.ends_operation {
-            self.uncut.pop_front();
-            self.elements_cut = 0;
-        }
+        self.uncut =
+            if entry.ends_operation { (operation + 1, 0) } else { (operation, start + elements) };
         let place = self.place(self.cut);
         match self.slices.get_mut(place) {
             Some(oldest) => *oldest = entry,
@@ -298,7 +354,7 @@ impl Pipeline {
     }
 
     fn place(&self, index: u64) -> usize {
-        (index % self.geometry.retained() as u64) as usize
+        (index.wrapping_sub(self.first) % self.geometry.retained() as u64) as usize
     }
 
     fn entry(&self, index: u64) -> &Entry {
@@ -307,58 +363,5 @@ impl Pipeline {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const WORK: Work =
-        Work { count: 6, data_type: DataType::F32, op: ReduceOp::Sum, narrowed: None };
-
-    fn running(slots: u32) -> Pipeline {
-        let mut pipeline = Pipeline::default();
-        let routes = [Route { weight: 1, slots }; 2];
-        pipeline.restart(Geometry::fixed(8, 4), 0, &routes, 1).unwrap();
-        pipeline.set_sending(true);
-        pipeline
-    }
-
-    #[test]
-    fn only_a_result_that_is_owed_may_touch_the_output() {
-        let mut pipeline = running(4);
-        pipeline.post(WORK);
-        let Dispatch { shard, slice, .. } = pipeline.dispatch(0).unwrap();
-        assert_eq!(pipeline.expect(1 - shard, &slice), None);
-        assert_eq!(pipeline.expect(shard, &Slice { elements: 4, ..slice }), None);
-        assert_eq!(pipeline.expect(shard, &Slice { index: 8, ..slice }), None);
-        assert_eq!(pipeline.expect(1 - shard, &Slice { index: 1, ..slice }), None);
-        assert_eq!(pipeline.expect(shard, &slice), Some(Destination::Output(0)));
-        assert_eq!(pipeline.expect(shard, &slice), None);
-    }
-
-    #[test]
-    fn more_slices_are_in_flight_only_while_they_shrink() {
-        let mut pipeline = Pipeline::default();
-        let geometry = Geometry { slice_bytes: 800, window: 12, plain_window: 4 };
-        pipeline.restart(geometry, 0, &[Route { weight: 1, slots: 99 }], 1).unwrap();
-        pipeline.set_sending(true);
-        pipeline.post(Work { count: 1 << 30, ..WORK });
-        let mut sent = VecDeque::new();
-        for (wire_len, in_flight) in [(800, 4), (400, 8), (80, 12), (800, 4)] {
-            for _ in 0..200 {
-                sent.extend(std::iter::from_fn(|| pipeline.dispatch(0)));
-                let slice = sent.pop_front().unwrap().slice;
-                pipeline.expect(0, &slice).unwrap();
-                pipeline.received(slice.index, wire_len);
-            }
-            assert_eq!(sent.len() + 1, in_flight);
-        }
-    }
-
-    #[test]
-    fn window_credit_and_the_operation_limit_all_bind() {
-        for (slots, in_flight) in [(1, 2), (9, 4)] {
-            let mut pipeline = running(slots);
-            assert_eq!(std::iter::from_fn(|| pipeline.post(WORK)).count(), MAX_IN_FLIGHT);
-            assert_eq!(std::iter::from_fn(|| pipeline.dispatch(0)).count(), in_flight);
-        }
-    }
-}
+#[path = "pipeline_tests.rs"]
+mod tests;

@@ -3,6 +3,8 @@
 mod scheduler;
 mod shares;
 
+use std::time::Duration;
+
 pub use scheduler::WeightedScheduler;
 use serde::{Deserialize, Serialize};
 pub use shares::{Cluster, Shares, Shrinkage};
@@ -18,10 +20,14 @@ const THREAD_RATE: f64 = 12.5e9;
 const CODING_THREAD_RATE: f64 = 4e9;
 /// The threads that the codec is worth. On a link that needs more it backs off.
 const CODING_THREADS: u32 = 4;
-/// How many times that it moves over RDMA, which spares it the kernel's work.
+/// The plain bits per second that those threads get through. An estimate from the codec's speed.
+pub const MOST_CODED_RATE: f64 = 3.0 * CODING_THREADS as f64 * CODING_THREAD_RATE;
+/// How many times as much a thread moves over RDMA, which spares it the kernel's work.
 const RDMA_GAIN: f64 = 4.0;
 /// Bits per second that one TCP stream is trusted with. Some clouds cap a flow there.
 const STREAM_RATE: f64 = 5e9;
+/// What Linux lets one stream have in flight by default, with room to spare.
+const STREAM_WINDOW: f64 = 2.0 * MIB as f64;
 /// What a link is taken to carry when no host of the group knows its own.
 pub(crate) const ASSUMED_RATE: u64 = 10_000_000_000;
 
@@ -33,13 +39,19 @@ const CODED_WINDOW_BYTES: u32 = 16 * MIB;
 /// What NCCL keeps in flight on each channel: 8 steps of 256 KiB.
 const CHANNEL_BYTES: u64 = 2 * MIB as u64;
 
-/// Overrides for what would otherwise follow from the link rates.
+/// What sizes a plan, besides the stated link rates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
     /// Whether rank 0 has an RDMA port.
     pub over_rdma: bool,
     /// Whether rank 0 is likely to compress.
     pub compresses: bool,
+    /// Bits per second that the slowest rank's link has turned out to need sizes for.
+    pub rate: Option<u64>,
+    pub round_trip: Duration,
+    /// Whether workers that have no share get shards all the same, so that they can be given one.
+    pub standby: bool,
+    /// The user's overrides.
     pub streams: Option<u32>,
     pub slice_bytes: Option<u32>,
     pub window_bytes: Option<u32>,
@@ -59,8 +71,8 @@ fn parts(load: f64, each: f64) -> u32 {
     (load / each - 1e-9).ceil() as u32
 }
 
-/// How operations are cut and how many slices a rank has in flight. Fixed for a group's life, so
-/// that a replay cuts alike.
+/// How operations are cut and how many slices a rank has in flight. It changes only when nothing
+/// needs a replay, which must cut alike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub slice_bytes: u32,
@@ -68,14 +80,6 @@ pub struct Geometry {
     pub window: u32,
     /// Those in flight while they do not shrink. More would only lengthen the queues.
     pub plain_window: u32,
-}
-
-/// How much of a plan one host carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Load {
-    pub shards: u32,
-    pub weight: u32,
-    pub slots: u32,
 }
 
 /// What the plan promises for equal workers and equal servers.
@@ -90,6 +94,9 @@ pub struct Prediction {
     pub ring_rate: f64,
     pub gain: f64,
     pub shards: u32,
+    /// Busy threads on each server, and on each worker.
+    pub server_threads: u32,
+    pub worker_threads: u32,
     /// What each rank must have in flight to reach the rate.
     pub window_bytes: u64,
     /// NCCL channels that keep the window full. A narrow wire needs twice as many.
@@ -102,6 +109,7 @@ pub fn predict(workers: usize, servers: usize, link: u64, server_link: u64) -> P
     predict_shrunk(workers, servers, link, server_link, Shrinkage::NONE)
 }
 
+/// The same for data that does, as far as the codec keeps up.
 pub fn predict_shrunk(
     workers: usize,
     servers: usize,
@@ -112,7 +120,18 @@ pub fn predict_shrunk(
     let (workers, tuning) = (workers.max(1), Tuning { compresses: true, ..Tuning::default() });
     let cluster =
         Cluster { workers: vec![(link, true); workers], servers: vec![server_link; servers] };
-    let shares = cluster.shares(shrinkage);
+    let mut shares = cluster.shares(shrinkage);
+    if shares.rate > MOST_CODED_RATE && shrinkage != Shrinkage::NONE {
+        let plain = cluster.shares(Shrinkage::NONE);
+        shares = if plain.rate > MOST_CODED_RATE {
+            plain
+        } else {
+            Shares { rate: MOST_CODED_RATE, ..shares }
+        };
+    }
+    let threads = |shares_of_kind: &[f64]| {
+        tuning.threads(workers as f64 * shares_of_kind.first().unwrap_or(&0.0) * shares.wire_rate)
+    };
     let streams = |&share: &f64| shares.streams(share, MAX_STREAMS, tuning);
     let shards = shares.servers.iter().chain(&shares.workers).map(streams).sum();
     let geometry = Geometry::choose(link, workers, shards, tuning);
@@ -124,6 +143,8 @@ pub fn predict_shrunk(
         ring_rate,
         gain: shares.rate / ring_rate,
         shards,
+        server_threads: threads(&shares.servers),
+        worker_threads: tuning.threads(shares.wire_rate) + threads(&shares.workers),
         window_bytes: geometry.window_bytes(),
         // NCCL refills a step only after the GPU has taken its result, so half its window idles.
         channels: (2 * geometry.window_bytes()).div_ceil(CHANNEL_BYTES) as u32,
@@ -151,6 +172,9 @@ impl Geometry {
         });
         // Every slice waits for its slowest stream, and there are as many as ranks squared.
         let for_jitter = ranks.min(8).pow(2) as u32 * 64 * KIB;
+        // On a long path as much again is on its way, and in the queues that TCP builds.
+        let on_path = (rate as f64 / 4.0 * tuning.round_trip.as_secs_f64()) as u32;
+        let cover = cover.saturating_add(on_path).min(32 * MIB);
         let window = match tuning.window_bytes {
             Some(bytes) => bytes / slice_bytes.max(1),
             None => (cover.max(for_jitter) / slice_bytes.max(1)).max(least_slices),
@@ -181,17 +205,16 @@ impl Geometry {
         2 * self.window as usize
     }
 
-    /// Spreads `share` of the data over `shards` shards.
-    pub fn load(self, share: f64, shards: u32) -> Load {
-        let each = share / f64::from(shards);
+    /// The slices in flight that a shard needs room for, if it reduces `share` of the data.
+    pub fn slots(self, share: f64) -> u32 {
         // Half as much again as its share of the window, so that the window binds before credit does.
-        let slots = (1.5 * each * f64::from(self.window)).ceil() as u32;
-        Load {
-            shards,
-            weight: ((each * f64::from(1 << 24)).round() as u32).max(1),
-            slots: slots.min(self.window).max(MIN_SLOTS),
-        }
+        ((1.5 * share * f64::from(self.window)).ceil() as u32).min(self.window).max(MIN_SLOTS)
     }
+}
+
+/// The weight of a shard that reduces `share` of the data.
+pub fn weight(share: f64) -> u32 {
+    (share * f64::from(1 << 24)).ceil() as u32
 }
 
 impl Shares {
@@ -201,7 +224,8 @@ impl Shares {
             return 0;
         }
         let per_rank = share * self.wire_rate;
-        let for_paths = if tuning.over_rdma { 1 } else { parts(per_rank, STREAM_RATE) };
+        let each = STREAM_RATE.min(8.0 * STREAM_WINDOW / tuning.round_trip.as_secs_f64());
+        let for_paths = if tuning.over_rdma { 1 } else { parts(per_rank, each) };
         let for_cpu = tuning.threads(per_rank * self.workers.len() as f64);
         let streams = for_cpu.min(threads).max(for_paths);
         // A thread with one shard more than the others would hold them all back.
@@ -257,6 +281,14 @@ mod tests {
             geometry.window / geometry.plain_window
         };
         assert_eq!([1, 10, 100].map(windows), [3, 3, 1]);
+    }
+
+    #[test]
+    fn a_long_path_gets_a_longer_window_and_more_streams() {
+        let far = Tuning { round_trip: Duration::from_millis(80), ..Tuning::default() };
+        assert_eq!(Geometry::choose(GBIT, 4, 4, far).window_bytes() >> 20, 20);
+        let cluster = Cluster { workers: vec![(GBIT, false); 4], servers: vec![GBIT] };
+        assert_eq!(cluster.shares(Shrinkage::NONE).streams(1.0, 1, far), 2);
     }
 
     #[test]

@@ -15,9 +15,10 @@ pub struct WeightedScheduler {
 }
 
 impl WeightedScheduler {
+    /// A shard of weight zero gets nothing.
     pub fn new(weights: impl IntoIterator<Item = u32>, slice_bytes: u32) -> Self {
-        let ticks_per_byte: Vec<_> =
-            weights.into_iter().map(|weight| (1 << 48) / u64::from(weight.max(1))).collect();
+        let ticks = |weight: u32| (1_u64 << 48).checked_div(weight.into()).unwrap_or(0);
+        let ticks_per_byte: Vec<_> = weights.into_iter().map(ticks).collect();
         // Clocks start spread over one turn, by the golden ratio, so that equal shards do not all
         // come due together.
         let start = |(shard, &ticks): (usize, &u64)| {
@@ -28,7 +29,12 @@ impl WeightedScheduler {
             ))
         };
         Self {
-            clocks: ticks_per_byte.iter().enumerate().map(start).collect(),
+            clocks: ticks_per_byte
+                .iter()
+                .enumerate()
+                .filter(|(_, ticks)| **ticks > 0)
+                .map(start)
+                .collect(),
             ticks_per_byte,
             // A short slice takes a whole slot, so it must not be nearly free.
             least_charge: slice_bytes.div_ceil(4),
@@ -60,7 +66,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..100 {
             let weights: Vec<_> =
-                (0..random.usize(1..20)).map(|_| random.u32(1000..9000)).collect();
+                (0..random.usize(1..20)).map(|_| random.u32(1000..9000)).chain([0]).collect();
             let mut scheduler = WeightedScheduler::new(weights.iter().copied(), 1000);
             let mut bytes = vec![0; weights.len()];
             for _ in 0..500 {

@@ -5,8 +5,6 @@
 //! and receives (1 - w)·d + (n - 1)·w·u. On equal links and with u = d = 1 the best split is that of
 //! BytePS (Jiang et al., OSDI 2020).
 
-use serde::{Deserialize, Serialize};
-
 /// Workers that would together reduce less than this are not worth their n² connections.
 const NEGLIGIBLE: f64 = 0.01;
 
@@ -14,10 +12,16 @@ const NEGLIGIBLE: f64 = 0.01;
 const ALIKE: f64 = 0.9;
 
 /// The shares of their size that inputs and results keep on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shrinkage {
     pub inputs: f64,
     pub results: f64,
+}
+
+impl Default for Shrinkage {
+    fn default() -> Self {
+        Self::NONE
+    }
 }
 
 impl Shrinkage {
@@ -36,6 +40,7 @@ impl Shrinkage {
 pub struct Cluster {
     /// Each rank's, and whether it can host a shard.
     pub workers: Vec<(u64, bool)>,
+    /// One of rate zero gets nothing.
     pub servers: Vec<u64>,
 }
 
@@ -56,7 +61,7 @@ impl Cluster {
         let ranks = self.workers.len().max(2) as f64;
         let (low, high) = shrinkage.bounds();
         let link = |rate: u64| rate.max(1) as f64;
-        let server_links: f64 = self.servers.iter().map(|&rate| link(rate)).sum();
+        let server_links: f64 = self.servers.iter().map(|&rate| rate as f64).sum();
         let server_rate = server_links / self.workers.len().max(1) as f64 / high;
 
         // The least and the most that a worker may reduce at a rate. Hosting can relieve the busier
@@ -106,13 +111,27 @@ impl Cluster {
             let (least, most) = range(worker, rate);
             if left > 0.0 { least + filled * (most - least) } else { 0.0 }
         };
-        let server_share = |&own: &u64| (1.0 - left) * link(own) / server_links;
+        let server_share = |&own: &u64| (1.0 - left) * own as f64 / server_links.max(1.0);
         Shares {
             workers: self.workers.iter().map(worker_share).collect(),
             servers: self.servers.iter().map(server_share).collect(),
             rate,
             wire_rate: rate * high,
         }
+    }
+
+    /// Bits of input per second that any split reaches.
+    pub fn rate(&self, shares: &Shares, Shrinkage { inputs, results }: Shrinkage) -> f64 {
+        let ranks = self.workers.len() as f64;
+        let workers = self.workers.iter().zip(&shares.workers).map(|(&(link, _), share)| {
+            let load = |out: f64, back: f64| (1.0 - share) * out + (ranks - 1.0) * share * back;
+            link as f64 / load(inputs, results).max(load(results, inputs))
+        });
+        let servers = self.servers.iter().zip(&shares.servers);
+        let servers =
+            servers.map(|(&link, share)| link as f64 / (ranks * share * inputs.max(results)));
+        // A server with no link and no share gives a NaN, which `min` passes over.
+        workers.chain(servers).fold(f64::INFINITY, f64::min)
     }
 }
 
@@ -159,6 +178,10 @@ mod tests {
             let best =
                 steps.map(|step| rate_with(f64::from(step) / 100.0 / n as f64)).fold(0.0, f64::max);
             let ours = rate_with(shares.workers[0]);
+            assert!(
+                (cluster.rate(&shares, Shrinkage { inputs: u, results: d }) / ours - 1.0).abs()
+                    < 1e-6
+            );
             assert!(
                 ours > 0.98 * best && (shares.rate / ours - 1.0).abs() < 0.02,
                 "{n} + {k} at {u}, {d}"

@@ -35,6 +35,8 @@ pub struct Settings {
     pub compress: Compression,
     /// Whether ranks keep the copy of their inputs that a replay needs.
     pub failover: bool,
+    /// Whether plans follow what is measured, and not only the stated rates.
+    pub adapt: bool,
     /// Whether going on without a host, or over TCP in place of RDMA, fails the group.
     pub strict: bool,
     /// For the servers' status and metrics.
@@ -82,6 +84,7 @@ impl Default for Settings {
             wire: Wire::Exact,
             compress: Compression::Auto,
             failover: true,
+            adapt: true,
             strict: false,
             job: None,
             peer_timeout: Duration::from_secs(30),
@@ -110,6 +113,7 @@ impl Settings {
     /// Every variable that [`Settings::from_lookup`] reads.
     pub const VARIABLES: &[&str] = &[
         "SUMCAST_CACHE",
+        "SUMCAST_PORTS",
         "SUMCAST_SERVERS",
         "OPTCAST_REDUCTION_SERVERS",
         "SUMCAST_TOKEN",
@@ -120,6 +124,7 @@ impl Settings {
         "SUMCAST_WIRE",
         "SUMCAST_COMPRESS",
         "SUMCAST_FAILOVER",
+        "SUMCAST_ADAPT",
         "SUMCAST_STRICT",
         "SUMCAST_JOB",
         "SUMCAST_PEER_TIMEOUT",
@@ -133,8 +138,9 @@ impl Settings {
     /// Reads the settings. Stray spaces and letter case do not matter, and blank means unset.
     pub fn from_lookup(lookup: Lookup<'_>) -> Result<Self, SettingsError> {
         let default = Self::default();
-        // The net table reads this for itself, but a bad value is reported here.
+        // The net table reads these for itself, but a bad value is reported here.
         cache::from_lookup(lookup)?;
+        ports_from_lookup(lookup)?;
         let servers = match read(lookup, "SUMCAST_SERVERS", parse_servers)? {
             None => read(lookup, "OPTCAST_REDUCTION_SERVERS", parse_servers)?,
             servers => servers,
@@ -148,6 +154,7 @@ impl Settings {
             wire: Wire::from_lookup(lookup)?.unwrap_or(default.wire),
             compress: compress_from_lookup(lookup)?.unwrap_or(default.compress),
             failover: read(lookup, "SUMCAST_FAILOVER", choice(SWITCH))?.unwrap_or(default.failover),
+            adapt: read(lookup, "SUMCAST_ADAPT", choice(SWITCH))?.unwrap_or(default.adapt),
             strict: read(lookup, "SUMCAST_STRICT", choice(SWITCH))?.unwrap_or(default.strict),
             job: job::from_lookup(lookup),
             peer_timeout: Self::peer_timeout_from_lookup(lookup)?.unwrap_or(default.peer_timeout),
@@ -156,11 +163,10 @@ impl Settings {
             })?,
             threads: read(lookup, "SUMCAST_THREADS", count(64))?.map(|threads| threads as usize),
             tuning: Tuning {
-                over_rdma: false,
-                compresses: false,
                 streams: read(lookup, "SUMCAST_STREAMS", count(MAX_STREAMS))?,
                 slice_bytes: read(lookup, "SUMCAST_SLICE", size(1024, Geometry::MAX_SLICE_BYTES))?,
                 window_bytes: read(lookup, "SUMCAST_WINDOW", size(1024, 1 << 30))?,
+                ..default.tuning
             },
         })
     }
@@ -183,6 +189,7 @@ impl Settings {
             ("SUMCAST_WORKER_SHARDS", spelling(WORKER_SHARDS, &self.worker_shards)),
             ("SUMCAST_WIRE", self.wire.to_string()),
             ("SUMCAST_FAILOVER", spelling(SWITCH, &self.failover)),
+            ("SUMCAST_ADAPT", spelling(SWITCH, &self.adapt)),
             ("SUMCAST_PEER_TIMEOUT", format!("{:?}", self.peer_timeout)),
             ("SUMCAST_STREAMS", optional(self.tuning.streams)),
             ("SUMCAST_SLICE", optional(self.tuning.slice_bytes)),
@@ -191,6 +198,17 @@ impl Settings {
         .map(|(name, value)| (Text::of(name), value.into()))
         .into()
     }
+}
+
+/// Those on which a rank may listen.
+pub fn ports_from_lookup(lookup: Lookup<'_>) -> Result<Option<RangeInclusive<u16>>, SettingsError> {
+    read(lookup, "SUMCAST_PORTS", |text| {
+        let port = |text: &str| text.trim().parse().ok().filter(|&port| port > 0);
+        let range = text.split_once('-').and_then(|(first, last)| Some(port(first)?..=port(last)?));
+        range
+            .filter(|range| !range.is_empty())
+            .ok_or_else(|| format!("{text:?} is no range of ports, such as 20000-20999"))
+    })
 }
 
 pub fn compress_from_lookup(lookup: Lookup<'_>) -> Result<Option<Compression>, SettingsError> {

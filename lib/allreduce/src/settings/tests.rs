@@ -42,6 +42,8 @@ fn a_bad_value_names_its_variable_and_the_remedy() {
     for (name, value, remedy) in [
         ("SUMCAST_WIRE", "fp16", "exact, bf16, e8m6"),
         ("SUMCAST_WIRE", "e8m0", "e8m2, e8m1"),
+        ("SUMCAST_PORTS", "9-8", "20000-20999"),
+        ("SUMCAST_PORTS", "8", "20000-20999"),
         ("SUMCAST_COMPRESS", "zstd", "auto, on, off"),
         ("SUMCAST_PEER_TIMEOUT", "1ms", "100ms to 24h"),
         ("SUMCAST_ENCRYPT", "yes", "on, off"),

@@ -23,6 +23,10 @@ pub enum Refusal {
         format_size(*needed), format_size(*free), format_size(*most)
     )]
     NoMemory { needed: u64, free: u64, most: u64 },
+    #[error(
+        "the group needs {needed} connections but only {free} more can be open: raise `ulimit -Hn` there"
+    )]
+    NoDescriptors { needed: u64, free: u64 },
     #[error("it cannot map the group's memory: {0}")]
     CannotMap(Text),
     #[error("the group has moved on to a newer plan")]
@@ -140,6 +144,16 @@ impl HostFault {
             }
             _ => true,
         }
+    }
+}
+
+impl Loss {
+    /// Whether the host is behind a path that passes only small packets.
+    pub fn is_black_hole(&self) -> bool {
+        matches!(
+            self,
+            Self::Host(_, Observed { fault: HostFault::Connection(Disconnect::NoReply(_)), .. })
+        )
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sumcast_fabric::message::Text;
@@ -31,6 +32,13 @@ pub enum Report {
     Draining {
         host: HostId,
     },
+    Measured(Measurement),
+    /// The rank schedules only the slices before this one, until the next order.
+    Held {
+        limit: u64,
+    },
+    /// The rank has done an [`Order::Drain`].
+    Drained,
     /// The rank schedules no more slices, and holds the results of the first `completed_prefix`.
     Halted {
         completed_prefix: u64,
@@ -55,6 +63,17 @@ pub enum Order {
     /// Every rank is ready. The first one is the verdict on `connect`.
     Go,
     Halt,
+    /// Name a slice ahead, and do not pass it before one of the next two orders.
+    Hold,
+    /// From this slice on, the shards of each of the plan's placements have this weight.
+    Reweight {
+        from: u64,
+        weights: Vec<u32>,
+    },
+    /// Schedule this many slices and no more, and report on holding their results.
+    Drain {
+        upto: u64,
+    },
     /// Report once the completed prefix is this many slices long.
     Flush {
         upto: u64,
@@ -79,10 +98,27 @@ pub struct Hello {
     pub settings: Result<Vec<(Text, Text)>, Text>,
     /// Where the rank can host shards, and on how many threads.
     pub worker: Option<(SocketAddr, u32)>,
+    /// To rank 0, which measures it.
+    #[serde(skip)]
+    pub round_trip: Duration,
+}
+
+/// What a rank has seen over a stretch of time with slices in flight.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// The first slice under the weights that held throughout.
+    pub from: u64,
+    pub busy: Duration,
+    /// Bytes of the slices, and of their inputs and results on the wire.
+    pub plain: u64,
+    pub sent: u64,
+    pub received: u64,
+    /// By shard: the mean seconds from a slice's sending to its result, or zero if it had none.
+    pub latencies: Vec<f32>,
 }
 
 /// What a host says about itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HostInfo {
     /// Random for each start, so it tells one host under two addresses from two hosts under one.
     pub instance: u64,
@@ -90,6 +126,10 @@ pub struct HostInfo {
     pub link_rate: Option<u64>,
     pub threads: u32,
     pub free_memory: u64,
+    /// Its other addresses. A rank passes on only one on its own subnet, if it asked at none there.
+    pub addresses: Vec<SocketAddr>,
+    /// As the rank that asked has measured it.
+    pub round_trip: Duration,
 }
 
 /// Where the slices go, from `resume` until the next plan.
@@ -99,6 +139,8 @@ pub struct Plan {
     /// The first slice whose result some rank may lack.
     pub resume: u64,
     pub geometry: Geometry,
+    /// Bits per second that a rank's threads should be able to move.
+    pub rate: u64,
     pub placements: Vec<Placement>,
     /// The hosts lost since the last plan, for every rank's log.
     pub losses: Vec<Loss>,
@@ -110,7 +152,7 @@ pub struct Placement {
     pub host: HostId,
     pub peer: Peer,
     pub shards: u32,
-    /// Each shard's share of the bytes, relative to the other shards of the plan.
+    /// Each shard's share of the bytes, relative to the other shards of the plan. It may be zero.
     pub weight: u32,
     /// The slices in flight that each shard should have room for.
     pub slots: u32,
@@ -119,8 +161,9 @@ pub struct Placement {
 impl fmt::Display for Plan {
     /// Says who reduces how much.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let used = self.placements.iter().filter(|placement| placement.weight > 0);
         let (workers, servers): (Vec<_>, Vec<_>) =
-            self.placements.iter().partition(|placement| placement.peer.worker.is_some());
+            used.partition(|placement| placement.peer.worker.is_some());
         let weight = |placements: &[&Placement]| -> f64 {
             placements.iter().map(|each| f64::from(each.weight) * f64::from(each.shards)).sum()
         };
@@ -154,6 +197,11 @@ impl fmt::Display for Report {
                 write!(f, "the loss of host {host} in plan {epoch}: {cause}")
             }
             Self::Draining { host } => write!(f, "that host {host} is draining"),
+            Self::Measured(Measurement { plain, busy, .. }) => {
+                write!(f, "{plain} bytes in {busy:.1?}")
+            }
+            Self::Held { limit } => write!(f, "that it holds at slice {limit}"),
+            Self::Drained => write!(f, "that it has drained"),
             Self::Halted { completed_prefix } => {
                 write!(f, "that it has halted with {completed_prefix} results")
             }
@@ -175,7 +223,11 @@ impl fmt::Display for Order {
             }
             Self::Go => write!(f, "go"),
             Self::Halt => write!(f, "halt"),
-            Self::Flush { upto } => write!(f, "report once it has {upto} results"),
+            Self::Hold => write!(f, "hold"),
+            Self::Reweight { from, .. } => write!(f, "change weights at slice {from}"),
+            Self::Drain { upto } | Self::Flush { upto } => {
+                write!(f, "report once it has {upto} results")
+            }
             Self::Gone { cause } => write!(f, "finish what it can: {cause}"),
             Self::Fail { cause } => write!(f, "fail: {cause}"),
         }

@@ -10,8 +10,8 @@ use sumcast_fabric::message::{Text, decode, encode};
 use sumcast_fabric::{Buffer, Disconnect, HEADER_LEN};
 use sumcast_kernels::{DataType, Mantissa, ReduceOp};
 
-use super::control::{Hello, HostInfo, Order, Placement, Plan, Report};
-use super::session::{Join, Ports, Reply, Request, Shape};
+use super::control::{Hello, HostInfo, Measurement, Order, Placement, Plan, Report};
+use super::session::{Join, Padding, Ports, Reply, Request, Shape};
 use super::{Frame, GroupFailure, HostFault, Loss, Notice, Peer, RankName, Refusal, Slice};
 use crate::machine::{
     Action, Admission, Change, Coordinator, Member, Pipeline, Policy, Shard, ShardSpec,
@@ -20,8 +20,14 @@ use crate::plan::{Geometry, MAX_STREAMS, Tuning};
 use crate::status::{GroupStatus, RankStatus, Status};
 
 const END: [u8; 2] = [0xfe, 0xfd];
-const INFO: HostInfo =
-    HostInfo { instance: 7, link_rate: Some(1 << 33), threads: 4, free_memory: 1 << 30 };
+const INFO: HostInfo = HostInfo {
+    instance: 7,
+    link_rate: Some(1 << 33),
+    threads: 4,
+    free_memory: 1 << 30,
+    addresses: Vec::new(),
+    round_trip: Duration::ZERO,
+};
 
 fn address(port: u16) -> SocketAddr {
     ([127, 0, 0, 1], port).into()
@@ -67,7 +73,7 @@ fn sessions() {
     let shape = Shape { ranks: 4, shards: 2, slots: 8, slice_bytes: 8192, worker: Some(1) };
     let (group, host_name, ports) = ([3; 16], Text::of("gpu7"), Ports::default());
     let requests = [
-        Request::Probe(ports.clone()),
+        Request::Probe(ports.clone(), Padding::default()),
         Request::Join(Join {
             group,
             epoch: 2,
@@ -82,7 +88,7 @@ fn sessions() {
     let rank = RankStatus { address: Some(address(1)), ..RankStatus::default() };
     let group = GroupStatus { ranks: vec![rank], waiting_for: vec![0], ..GroupStatus::default() };
     let replies = [
-        Reply::Info(INFO),
+        Reply::Info(INFO, Padding::default()),
         Reply::Status(Box::new(Status { groups: vec![group], ..Status::default() })),
         Reply::Joined { epoch: 2, slots: Err(Refusal::NoMemory { needed: 3, free: 1, most: 2 }) },
     ];
@@ -166,13 +172,26 @@ fn reports() {
             link_rate: Some(1 << 33),
             settings: Ok(vec![(Text::of("SUMCAST_WIRE"), Text::of("exact"))]),
             worker: Some((address(2), 2)),
+            round_trip: Duration::ZERO,
         })
     };
     let both = |report: Report| [(false, report.clone()), (true, report)];
+    let measured = Report::Measured(Measurement {
+        from: 0,
+        busy: Duration::from_secs(1),
+        plain: 1 << 30,
+        sent: 1 << 28,
+        received: 1 << 29,
+        latencies: vec![0.01, 0.5],
+    });
     let life = [
         [(false, hello(0)), (true, hello(1))],
-        both(Report::Surveyed(vec![(0, Ok(INFO))])),
+        both(Report::Surveyed(vec![(0, Ok(INFO)), (1, Ok(HostInfo { instance: 8, ..INFO }))])),
         both(Report::Ready { epoch: 0 }),
+        both(measured.clone()),
+        both(measured),
+        both(Report::Held { limit: 9 }),
+        both(Report::Drained),
         both(Report::Draining { host: 0 }),
         both(Report::Lost { epoch: 0, host: 0, cause: Disconnect::Closed.into() }),
         both(Report::Halted { completed_prefix: 5 }),
@@ -215,11 +234,24 @@ fn orders() {
         let (placements, losses) =
             (vec![placement.clone()], vec![Loss::Host(peer.clone(), HostFault::NoRoom.into())]);
         let geometry = Geometry::fixed(8192, 8);
-        Order::Plan(Plan { epoch, resume: 0, geometry, placements, losses })
+        Order::Plan(Plan { epoch, resume: 0, geometry, rate: 1 << 33, placements, losses })
     };
     let gone = Order::Gone { cause: GroupFailure::RankEnded(RankName { rank: 1, place: None }) };
     let survey = Order::Survey(vec![(0, peer.clone())]);
-    let life = [survey, plan(0), Order::Go, Order::Halt, plan(1), Order::Flush { upto: 0 }, gone];
+    let (reweight, drain) =
+        (Order::Reweight { from: 9, weights: vec![1] }, Order::Drain { upto: 0 });
+    let life = [
+        survey,
+        plan(0),
+        Order::Go,
+        Order::Hold,
+        reweight,
+        drain,
+        Order::Halt,
+        plan(1),
+        Order::Flush { upto: 0 },
+        gone,
+    ];
     // Listing this many shards would take minutes and all memory.
     let Order::Plan(mut vast) = plan(1) else { unreachable!() };
     vast.placements[0].shards = u32::MAX;

@@ -1,6 +1,7 @@
 //! What a rank or an operator asks of a host, and its answers.
 
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sumcast_fabric::message::Text;
 use sumcast_fabric::verbs::Position;
 
@@ -13,10 +14,12 @@ pub type GroupKey = [u8; 16];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Probe(Ports),
+    Probe(Ports, Padding),
     Status,
     /// Makes the connection the rank's session, which carries heartbeats and later joins.
     Join(Join),
+    /// From rank 0, on its session: the part of its usual share that the host gets, since it is slow.
+    Share(f32),
     /// Makes the connection the rank's link to one shard.
     Attach {
         group: GroupKey,
@@ -59,7 +62,7 @@ pub struct Shape {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    Info(HostInfo),
+    Info(HostInfo, Padding),
     Status(Box<Status>),
     /// How many slices from every rank each shard has room for, or why the join is refused.
     Joined {
@@ -71,4 +74,25 @@ pub enum Reply {
     Refused(Refusal),
     /// Sent unasked on sessions.
     Draining,
+}
+
+/// Bytes that mean nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Padding(usize);
+
+impl Padding {
+    /// More than a jumbo frame, so that a path which loses full packets fails the probe.
+    pub const FULL: Self = Self(10_000);
+}
+
+impl Serialize for Padding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&vec![0; self.0])
+    }
+}
+
+impl<'de> Deserialize<'de> for Padding {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IgnoredAny::deserialize(deserializer).map(|_| Self::default())
+    }
 }

@@ -37,6 +37,7 @@ impl<'a> Caller<'a> {
 
     pub fn restart(&mut self, plan: &Plan, routes: &[Route]) -> Result<(), String> {
         self.pipeline.restart(plan.geometry, plan.resume, routes, 1)?;
+        self.replay.take_if(|replay| replay.geometry != plan.geometry);
         // With no encryption its sealed copies can be read as they are.
         self.replay
             .get_or_insert_with(|| ReplayBuffer::new(plan.geometry, true, false, None).unwrap());

@@ -337,7 +337,10 @@ impl Network {
         }
         match state {
             None => self.transmit(end, socket, Packet::Welcome { is_known: false }),
-            Some(state) if socket > state.latest_socket && !state.jammed.contains(&socket) => {
+            Some(state) if state.jammed.contains(&socket) => {
+                self.transmit(end, socket, Packet::Reset)
+            }
+            Some(state) if socket > state.latest_socket => {
                 self.transmit(end, socket, Packet::Welcome { is_known: true });
                 self.connected(end, socket);
             }

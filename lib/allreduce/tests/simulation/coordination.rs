@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use sumcast_allreduce::machine::{Coordinator, Policy};
+use sumcast_allreduce::plan::Tuning;
 use sumcast_allreduce::wire::control::{Order, Plan, Report};
 
 use crate::clock::{Event, PEER_TIMEOUT, TICK, ToRank};
@@ -16,6 +17,7 @@ pub struct Coordination {
     /// The calls to the ranks that had not said hello by the first tick.
     absent: Option<Vec<End>>,
     pub plans: Vec<Plan>,
+    pub reweights: usize,
 }
 
 impl Coordination {
@@ -31,6 +33,7 @@ impl Coordination {
             connections: vec![None; scenario.ranks],
             absent: None,
             plans: Vec::new(),
+            reweights: 0,
         }
     }
 
@@ -78,6 +81,9 @@ impl Coordination {
             Report::Ready { .. } => "ready",
             Report::Lost { .. } => "lost",
             Report::Draining { .. } => "draining",
+            Report::Measured(_) => "measured",
+            Report::Held { .. } => "held",
+            Report::Drained => "drained",
             Report::Halted { .. } => "halted",
             Report::Leaving { .. } => "leaving",
             Report::Flushed => "flushed",
@@ -86,9 +92,19 @@ impl Coordination {
         self.coordinator.handle_message(rank, report);
     }
 
+    /// Never to larger slices, for which a server with little memory would have no room.
+    pub fn resize(&mut self, tuning: Tuning, network: &mut Network) {
+        let random = &mut network.clock.random;
+        let slice_bytes = 8 * random.u32(1..=tuning.slice_bytes.unwrap() / 8);
+        let window_bytes = Some(slice_bytes * random.u32(1..12));
+        let (slice_bytes, standby) = (Some(slice_bytes), random.bool());
+        self.coordinator.retune(Tuning { slice_bytes, window_bytes, standby, ..tuning });
+    }
+
     /// Sends the next order to the other ranks, and returns it for this one.
     pub fn broadcast(&mut self, network: &mut Network) -> Option<Order> {
         let order = Rc::new(self.coordinator.next_order()?);
+        self.reweights += usize::from(matches!(*order, Order::Reweight { .. }));
         if let Order::Plan(plan) = &*order {
             self.plans.push(plan.clone());
         }

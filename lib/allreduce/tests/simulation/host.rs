@@ -85,17 +85,18 @@ impl Host {
 
     fn answer(&mut self, end: End, request: &Request, network: &mut Network) {
         match *request {
-            Request::Probe(_) if self.admission.is_draining => {
+            Request::Probe(..) if self.admission.is_draining => {
                 reply(end, Reply::Refused(Refusal::ShuttingDown), network);
             }
-            Request::Probe(_) => {
+            Request::Probe(..) => {
                 let info = HostInfo {
                     instance: 1 + self.index as u64 + (self.restarts << 16),
                     link_rate: Some(self.link_rate),
                     threads: 2,
                     free_memory: self.admission.free_memory(),
+                    ..HostInfo::default()
                 };
-                reply(end, Reply::Info(info), network);
+                reply(end, Reply::Info(info, Default::default()), network);
                 network.steps.push("probe");
             }
             Request::Join(ref join) => {
@@ -121,7 +122,7 @@ impl Host {
                 network.clock.soon(Event::Writable(self.index, end));
                 network.steps.push("attach");
             }
-            Request::Status => unreachable!(),
+            Request::Status | Request::Share(_) => unreachable!(),
         }
     }
 

@@ -51,7 +51,7 @@ fn seeded_schedules_end_with_the_right_bits_or_an_error() {
         }
     }
     println!("{counts:#?}");
-    assert!(counts.len() == 9 && counts.values().all(|&count| count >= 20));
+    assert!(counts.len() == 11 && counts.values().all(|&count| count >= 20));
     assert!(counts["a slice was replayed"] > 10_000);
     for step in STEPS {
         for kind in Kind::ALL {

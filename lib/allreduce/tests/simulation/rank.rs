@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use sumcast_allreduce::machine::{Action, Destination, Member, Route};
-use sumcast_allreduce::wire::control::{Hello, HostId, Order, Placement, Plan, Report};
+use sumcast_allreduce::wire::control::{
+    Hello, HostId, Measurement, Order, Placement, Plan, Report,
+};
 use sumcast_allreduce::wire::session::{Join, Ports, Reply, Request, Shape};
 use sumcast_allreduce::wire::{Frame, GroupFailure, HostFault, Notice, Peer, RankName};
 use sumcast_fabric::message::{Text, decode};
@@ -98,6 +100,7 @@ impl<'a> Rank<'a> {
             link_rate: Some(1000),
             settings: Ok(Vec::new()),
             worker: scenario.worker_shards.then(|| (address(network.servers + index), 2)),
+            round_trip: Default::default(),
         };
         rank.report(Report::Hello(hello), network);
         rank.settle(network).unwrap();
@@ -166,7 +169,7 @@ impl<'a> Rank<'a> {
             Action::Report(report) => self.report(report, network),
             Action::Probe(host, peer) => {
                 let end = self.dial(&peer, Purpose::Probe(host), network);
-                request(end, Request::Probe(Ports::default()), network);
+                request(end, Request::Probe(Ports::default(), Default::default()), network);
             }
             Action::Join(plan) => self.join(&plan, network),
             Action::Link(plan, routes) => self.link(&plan, &routes, network)?,
@@ -202,6 +205,9 @@ impl<'a> Rank<'a> {
             Order::Plan(_) => "plan",
             Order::Go => "go",
             Order::Halt => "halt",
+            Order::Hold => "hold",
+            Order::Reweight { .. } => "reweight",
+            Order::Drain { .. } => "drain",
             Order::Flush { .. } => "flush",
             Order::Gone { .. } => "gone",
             Order::Fail { .. } => "fail",
@@ -216,7 +222,7 @@ impl<'a> Rank<'a> {
         network: &mut Network,
     ) -> Result<(), HostFault> {
         match (network.purpose(end), reply) {
-            (Purpose::Probe(host), Reply::Info(info)) => {
+            (Purpose::Probe(host), Reply::Info(info, _)) => {
                 network.close(end);
                 self.member.probed(host, Ok(info.clone()));
             }
@@ -387,6 +393,9 @@ impl<'a> Rank<'a> {
                     if self.caller.store(&slice, destination, &bytes)? {
                         self.leave();
                     }
+                    if self.scenario.adapts && slice.index >= self.caller.pipeline.weights_from() {
+                        self.measure(network);
+                    }
                     network.steps.push("result");
                     return Ok(());
                 }
@@ -406,6 +415,25 @@ impl<'a> Rank<'a> {
         self.links[shard].end = None;
         self.member.shard_ended(shard, notice, &self.caller.pipeline);
         Ok(())
+    }
+
+    fn measure(&mut self, network: &mut Network) {
+        let random = &mut network.clock.random;
+        // Below what the links promise, and by no more than the sizes allow for.
+        let bytes = random.u64(20..50);
+        self.member.measured(Measurement {
+            from: self.caller.pipeline.weights_from(),
+            busy: std::time::Duration::from_secs(1),
+            plain: bytes,
+            sent: bytes,
+            received: bytes,
+            latencies: self.links.iter().map(|_| random.f32().powi(2)).collect(),
+        });
+        if let Leader::Here(coordination) = &mut self.leader
+            && random.u8(..60) == 0
+        {
+            coordination.resize(self.scenario.tuning, network);
+        }
     }
 
     fn leave(&mut self) {

@@ -26,6 +26,8 @@ pub struct Scenario {
     pub servers: Vec<u64>,
     pub worker_shards: bool,
     pub tuning: Tuning,
+    /// Whether ranks report made-up rates, so that the weights and sizes keep changing.
+    pub adapts: bool,
     /// Whether some servers grant fewer slots than they are asked for.
     pub tight_memory: bool,
     /// Each operation, and whether it is in place.
@@ -104,12 +106,12 @@ impl Scenario {
             servers,
             worker_shards,
             tuning: Tuning {
-                over_rdma: false,
-                compresses: false,
                 streams: Some(random.u32(1..=2)),
                 slice_bytes: Some(slice_bytes),
                 window_bytes: Some(slice_bytes * random.u32(1..12)),
+                ..Tuning::default()
             },
+            adapts: random.u8(..3) == 0,
             tight_memory: random.bool(),
             abrupt_exit: random.u8(..6) == 0,
             is_vast: false,
@@ -132,12 +134,12 @@ impl Scenario {
             servers: vec![1000; servers],
             worker_shards: true,
             tuning: Tuning {
-                over_rdma: false,
-                compresses: false,
                 streams: Some(1),
                 slice_bytes: Some(8),
                 window_bytes: Some(8 * window),
+                ..Tuning::default()
             },
+            adapts: false,
             tight_memory: false,
             operations: vec![(
                 Work {

@@ -5,6 +5,7 @@ use sumcast_allreduce::wire::{HostFault, Loss};
 use sumcast_fabric::Disconnect;
 
 use crate::clock::{PEER_TIMEOUT, SECOND, TICK, time};
+use crate::coordination::Coordination;
 use crate::fault::{Fault, Kind};
 use crate::host::Load;
 use crate::network::{Repairs, Scope};
@@ -119,7 +120,9 @@ impl World<'_> {
     fn missed_probe(&self, host: usize, fault: &HostFault) -> bool {
         let timeout = self.scenario.terms.probe_timeout();
         let mut first_hosts = self.plans()[0].placements.iter().map(|it| it.peer.address);
-        *fault == Disconnect::NoAnswer(timeout).into()
+        [Disconnect::NoAnswer, Disconnect::NoReply]
+            .iter()
+            .any(|cause| *fault == cause(timeout).into())
             && self.outage_outlasts_probes()
             && !first_hosts.any(|used| used == address(host))
     }
@@ -137,9 +140,13 @@ impl World<'_> {
         self.struck.iter().map(|(_, strike)| strike.kind)
     }
 
-    fn plans(&self) -> &[Plan] {
+    fn coordination(&self) -> &Coordination {
         let Leader::Here(coordination) = &self.ranks[0].leader else { unreachable!() };
-        &coordination.plans
+        coordination
+    }
+
+    fn plans(&self) -> &[Plan] {
+        &self.coordination().plans
     }
 
     fn losses(&self) -> impl Iterator<Item = (usize, &HostFault)> {
@@ -167,6 +174,11 @@ impl World<'_> {
             (
                 "a restarted server was taken back",
                 hosts.any(|it| self.hosts[usize::from(it.peer.address.port())].restarts > 0),
+            ),
+            ("the weights changed", self.coordination().reweights > 0),
+            (
+                "the sizes changed",
+                self.plans().windows(2).any(|pair| pair[0].geometry != pair[1].geometry),
             ),
             ("a stuck host was left", survived(Kind::StuckHost)),
             (

@@ -37,6 +37,7 @@ pub struct Config {
 #[derive(Debug)]
 pub struct Endpoint {
     config: Config,
+    ports: RangeInclusive<u16>,
     running: Mutex<Weak<Running>>,
 }
 
@@ -60,7 +61,17 @@ pub(super) struct Outgoing {
 
 impl Endpoint {
     pub fn new(config: Config) -> Self {
-        Self { config, running: Mutex::default() }
+        Self { config, ports: socket::ANY_PORT, running: Mutex::default() }
+    }
+
+    #[must_use]
+    pub fn with_ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { ports, ..self }
+    }
+
+    /// Those on which it may listen.
+    pub fn ports(&self) -> &RangeInclusive<u16> {
+        &self.ports
     }
 
     pub fn config(&self) -> &Config {
@@ -72,15 +83,15 @@ impl Endpoint {
         if let Some(running) = running.upgrade() {
             return Ok(running);
         }
-        let started = Arc::new(Running::start(self.config.clone())?);
+        let started = Arc::new(Running::start(self.config.clone(), &self.ports)?);
         *running = Arc::downgrade(&started);
         Ok(started)
     }
 }
 
 impl Running {
-    fn start(config: Config) -> io::Result<Self> {
-        let socket = socket::listen(config.address)?;
+    fn start(config: Config, ports: &RangeInclusive<u16>) -> io::Result<Self> {
+        let socket = socket::listen_within(config.address, ports)?;
         let handle = Handle { address: socket.local_addr()?, secret: random()?, listener: 0 };
         let credentials = config.access.for_handle(&handle.secret);
         let listener = Listener { socket, credentials, message_limit: MESSAGE_LIMIT };

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use serde::Serialize;
+use sumcast_hardware::InterfaceAddress;
 
 use super::acceptor::{Acceptor, CALLER_TIMEOUT, Listener, Proved};
 use super::handshake::Hello;
@@ -69,6 +70,7 @@ pub struct EventLoop<R> {
     /// The accepted ones, by the number in their hellos.
     accepted: BTreeMap<u128, ConnectionId>,
     acceptor: Option<Acceptor>,
+    source: Option<InterfaceAddress>,
     poll: Poll,
     registry: Arc<Registry>,
     events: Events,
@@ -106,6 +108,7 @@ impl<R: Copy + Default> EventLoop<R> {
             connections: BTreeMap::new(),
             accepted: BTreeMap::new(),
             acceptor: listener.map(Acceptor::new),
+            source: None,
             poll,
             registry: Arc::new(registry),
             events: Events::with_capacity(TURNS),
@@ -155,6 +158,11 @@ impl<R: Copy + Default> EventLoop<R> {
                 })?;
             }
         }
+    }
+
+    /// From now on it dials peers on this address's subnet from that address.
+    pub fn set_source(&mut self, source: Option<InterfaceAddress>) {
+        self.source = source;
     }
 
     /// Dials, and sends `request` once the handshake is through. A failure comes as an event.
@@ -210,6 +218,17 @@ impl<R: Copy + Default> EventLoop<R> {
     /// The peer's address, and the dialer's peer timeout.
     pub fn peer(&self, id: ConnectionId) -> Option<(SocketAddr, Duration)> {
         self.connections.get(&id).map(|it| (it.monitor.peer, it.monitor.hello.peer_timeout))
+    }
+
+    /// The dials that have not got through yet.
+    pub fn unanswered(&self) -> impl Iterator<Item = (R, SocketAddr)> {
+        let waiting = self.connections.values().filter(|it| !it.monitor.supervisor.was_connected());
+        waiting.map(|it| (it.role, it.monitor.peer))
+    }
+
+    /// The shortest that TCP has seen, or zero.
+    pub fn round_trip(&self, id: ConnectionId) -> Duration {
+        self.connections.get(&id).map(|it| it.monitor.round_trip()).unwrap_or_default()
     }
 
     /// No event about it comes after this.
@@ -391,7 +410,9 @@ impl<R: Copy + Default> EventLoop<R> {
         let slot = Slot::new(self.clock, Arc::clone(&self.alert));
         let mut link = TcpLink::new(Arc::clone(&slot), Sealer::new(encrypt)?, dialed.is_some());
         link.register(&self.registry, Token(id), 0)?;
-        let monitor = Monitor::new(peer, supervisor, (hello, dialed), slot, Token(id + 1));
+        let mut monitor = Monitor::new(peer, supervisor, (hello, dialed), slot, Token(id + 1));
+        monitor.source =
+            self.source.as_ref().filter(|own| own.subnet_contains(peer.ip())).map(|own| own.ip);
         self.connections.insert(id, Connection { link: Some(link), monitor, role, message_limit });
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Drives one connection's supervisor: it watches the socket, and dials the next.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ const PROGRESS_BYTES: u64 = 4 << 10;
 #[derive(Debug)]
 pub struct Monitor {
     pub peer: SocketAddr,
+    /// To dial from, in place of the kernel's choice.
+    pub source: Option<IpAddr>,
     pub supervisor: Supervisor,
     /// That of the latest socket.
     pub hello: Hello,
@@ -53,6 +55,7 @@ impl Monitor {
         let (attempt, outage, corruptions, sample, estimator, pusher) = Default::default();
         Self {
             peer,
+            source: None,
             supervisor,
             hello,
             credentials,
@@ -82,6 +85,10 @@ impl Monitor {
             }
         }
         !seen.is_closed
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.slot.socket().map(|socket| TcpInfo::of(&socket).round_trip).unwrap_or_default()
     }
 
     /// Returns whether to call it again soon.
@@ -150,7 +157,11 @@ impl Monitor {
     fn dial(&mut self, registry: &Registry) -> Result<(), Failure> {
         self.attempt = None;
         let address = self.credentials.as_ref().map_or(self.hello.listener, |_| Some(self.peer));
-        let mut stream = socket::dial(address.unwrap_or(self.peer)).map_err(Failure::of_connect)?;
+        let address = address.unwrap_or(self.peer);
+        let dialed = self
+            .source
+            .map_or_else(|| socket::dial(address), |own| socket::dial_from(own, address));
+        let mut stream = dialed.map_err(Failure::of_connect)?;
         registry
             .register(&mut stream, self.token, Interest::READABLE | Interest::WRITABLE)
             .map_err(Failure::of_connect)?;

@@ -365,7 +365,9 @@ impl Supervisor {
 
     fn time_limit(&self) -> Option<(Duration, Disconnect)> {
         if !self.was_connected || !self.is_kept_alive {
-            return Some((self.deadline.0, Disconnect::NoAnswer(self.deadline.1)));
+            let has_shaken_hands = self.was_connected && self.is_dialer;
+            let cause = if has_shaken_hands { Disconnect::NoReply } else { Disconnect::NoAnswer };
+            return Some((self.deadline.0, cause(self.deadline.1)));
         }
         let end = (self.heard + self.timers.silence, Disconnect::Silent(self.peer_timeout));
         (!self.outlives_silence).then_some(end)

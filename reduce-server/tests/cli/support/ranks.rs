@@ -11,7 +11,8 @@ pub fn try_connect(
     servers: &str,
     variables: &[(&str, &str)],
 ) -> Vec<Result<Group, Error>> {
-    let defaults = [("SUMCAST_SERVERS", servers), ("SUMCAST_WORKER_SHARDS", "off")];
+    let defaults =
+        [("SUMCAST_SERVERS", servers), ("SUMCAST_WORKER_SHARDS", "off"), ("SUMCAST_ADAPT", "off")];
     let settings = Settings::from_lookup(&|name| {
         let mut all = variables.iter().chain(&defaults);
         all.find(|&&(known, _)| known == name).map(|&(_, value)| value.into())

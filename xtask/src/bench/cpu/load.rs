@@ -59,7 +59,9 @@ impl Load {
         let servers =
             self.servers.iter().map(|&(address, _)| ServerName::Address(address)).collect();
         let given = Settings::from_lookup(&|name| std::env::var(name).ok())?;
-        let settings = Settings { servers, worker_shards: WorkerShards::Off, ..given };
+        // The echo is given the same sizes, so they must not change on the way.
+        let settings =
+            Settings { servers, worker_shards: WorkerShards::Off, adapt: false, ..given };
         let listen =
             |_| Rendezvous::listen([127, 0, 0, 1].into(), Some(self.link_rate), &settings.access);
         let meetings = (0..self.ranks).map(listen).collect::<Result<Vec<_>, _>>()?;

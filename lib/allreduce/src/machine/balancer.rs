@@ -1,0 +1,336 @@
+//! Finds the shares that carry the most, by trying them.
+//!
+//! A rank cannot tell a slow server from a slow link of its own, or from another job's load. So
+//! latencies and hints only suggest a change. It is kept if the group's rate then bears it out, and
+//! the time that failed trials lose is kept to a small share.
+//!
+//! All times are seconds in which slices were in flight.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::wire::control::HostId;
+
+/// A host's share is halved down to this, and then it gets nothing.
+const LEAST_FACTOR: f64 = 0.125;
+/// How many times its peers' latency marks a host as the bottleneck.
+const OUTLIER: f64 = 2.0;
+/// Stated rates are believed if the group reaches this much of what they promise.
+const AS_PROMISED: f64 = 0.85;
+/// The gain for which a step away from the hints is kept at once, and once the rate has fallen again
+/// without it.
+const CLEAR_GAIN: f64 = 1.25;
+const LEAST_GAIN: f64 = 1.06;
+/// Both gains rise by this many times the usual difference between two rounds. One difference counts
+/// for at most this much, since it may be a real change.
+const NOISE_MARGIN: f64 = 2.0;
+const MOST_NOISE: f64 = 0.25;
+/// A step back towards the hints may lose this much. Less than that gain, so that no pair of steps repeats.
+const NO_LOSS: f64 = 0.97;
+/// A step that keeps this much has not found the bottleneck, and a longer one may.
+const FLAT: f64 = 0.92;
+/// The share of the time that trials may lose: to look for a better split, to do so with cause, and to
+/// take hosts back. There is less to spare when the servers give nothing, and the rate is the workers' own.
+const SEARCH_BUDGET: f64 = 0.01;
+const URGENT_BUDGET: f64 = 0.03;
+const RECOVERY_BUDGET: f64 = 0.05;
+const LEAST_RECOVERY_BUDGET: f64 = 0.02;
+/// A trial lasts longer than its measurement.
+const TRIAL_LENGTH: f64 = 1.5;
+const LEAST_REST: f64 = 1.0;
+/// The rest doubles after each search that finds nothing, this often.
+const MOST_DOUBLINGS: u32 = 5;
+/// Two rounds at these shares of the usual rate end a rest early, and at once.
+const DROP: f64 = 0.8;
+const COLLAPSE: f64 = 0.55;
+
+/// How the shares differ from those that the stated rates give.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bias {
+    /// The hosts that get only this part of their share.
+    pub factors: BTreeMap<HostId, f64>,
+    /// What the servers' links are taken to carry together, as a part of what the workers' could send.
+    pub supply: Option<f64>,
+}
+
+/// A measurement under the balancer's latest bias.
+#[derive(Clone, Debug)]
+pub struct Round {
+    pub rate: f64,
+    pub time: f64,
+    /// What the stated rates promise.
+    pub promised: f64,
+    /// Each measured host's latency over that of its peers.
+    pub slowness: Vec<(HostId, f64)>,
+    /// The supply by the stated rates, unless servers or workers cannot take the others' share.
+    pub supply: Option<f64>,
+    /// Whether the servers are so far that any share of theirs delays every operation.
+    pub servers_are_far: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Balancer {
+    settled: Bias,
+    state: State,
+    /// The rate under the settled bias: the latest, the one before, its average and its noise.
+    base: f64,
+    previous: f64,
+    usual: f64,
+    noise: f64,
+    queue: VecDeque<Step>,
+    search: Rest,
+    recovery: Rest,
+    fruitless_searches: u32,
+}
+
+#[derive(Debug, Default)]
+enum State {
+    #[default]
+    Watching,
+    Trying(Step, Bias),
+    /// Back under the settled bias, after a trial that reached this rate.
+    Confirming(Step, Bias, f64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    DropHosts(Vec<HostId>),
+    HalveHosts(Vec<HostId>),
+    LessToServers,
+    NothingToServers,
+    MoreToServers,
+    AllToServers,
+    RestoreHosts(Vec<HostId>),
+    RestoreSupply,
+}
+
+/// The pause after a series of trials.
+#[derive(Debug, Default)]
+struct Rest {
+    lost: f64,
+    passed: f64,
+}
+
+impl Bias {
+    pub fn factor(&self, host: HostId) -> f64 {
+        self.factors.get(&host).copied().unwrap_or(1.0)
+    }
+}
+
+impl Balancer {
+    /// The bias to run under now.
+    pub fn bias(&self) -> &Bias {
+        match &self.state {
+            State::Trying(_, bias) => bias,
+            _ => &self.settled,
+        }
+    }
+
+    pub fn settled(&self) -> &Bias {
+        &self.settled
+    }
+
+    pub fn is_resting(&self) -> bool {
+        matches!(self.state, State::Watching) && self.queue.is_empty()
+    }
+
+    /// Starts afresh from the settled bias, for a plan that has these hosts.
+    pub fn restart(&mut self, has_host: impl Fn(HostId) -> bool) {
+        self.settled.factors.retain(|&host, _| has_host(host));
+        if !self.is_resting() {
+            self.search = Rest::default();
+        }
+        self.state = State::Watching;
+        self.queue.clear();
+    }
+
+    pub fn observe(&mut self, round: &Round) {
+        match std::mem::take(&mut self.state) {
+            State::Watching => self.watch(round),
+            State::Trying(step, bias) => {
+                let gain = round.rate / self.base;
+                if (step.is_recovery() && gain >= NO_LOSS) || self.beats(round.rate, CLEAR_GAIN) {
+                    self.keep(&step, bias, round.rate);
+                } else if self.beats(round.rate, LEAST_GAIN) {
+                    return self.state = State::Confirming(step, bias, round.rate);
+                } else {
+                    return self.give_up(&step, gain, round);
+                }
+            }
+            State::Confirming(step, bias, rate) => {
+                self.note_settled_rate(round.rate);
+                if self.beats(rate, LEAST_GAIN) {
+                    return self.keep(&step, bias, rate);
+                }
+            }
+        }
+        self.try_next(round);
+    }
+
+    /// A round can be slow by accident, as when TCP waits for a timeout, but hardly fast.
+    fn steady_rate(&self) -> f64 {
+        self.base.max(self.previous)
+    }
+
+    fn beats(&self, rate: f64, gain: f64) -> bool {
+        rate >= (gain + NOISE_MARGIN * self.noise) * self.steady_rate()
+    }
+
+    fn note_settled_rate(&mut self, rate: f64) {
+        self.previous = std::mem::replace(&mut self.base, rate);
+        if self.previous > 0.0 {
+            self.noise += 0.1 * ((rate / self.previous).ln().abs().min(MOST_NOISE) - self.noise);
+        }
+    }
+
+    fn watch(&mut self, round: &Round) {
+        self.note_settled_rate(round.rate);
+        if self.previous == 0.0 {
+            return self.usual = round.rate;
+        }
+        let fall = self.steady_rate() / self.usual;
+        if round.rate >= DROP * self.usual {
+            self.usual += 0.2 * (round.rate - self.usual);
+        }
+        self.search.passed += round.time;
+        self.recovery.passed += round.time;
+        if !self.queue.is_empty() {
+            return;
+        }
+        let (slow, doubled) = (outliers(round), f64::from(1 << self.fruitless_searches));
+        let patience = match fall {
+            ..COLLAPSE => 0.0,
+            ..DROP => 1.0 / URGENT_BUDGET,
+            _ if !slow.is_empty() => doubled / URGENT_BUDGET,
+            _ => doubled / SEARCH_BUDGET,
+        };
+        let has_spare = self.settled.supply.is_none_or(|supply| supply >= 0.5);
+        let budget = if has_spare { RECOVERY_BUDGET } else { LEAST_RECOVERY_BUDGET };
+        let is_biased = self.settled != Bias::default();
+        if self.steady_rate() < AS_PROMISED * round.promised && self.search.is_over(patience) {
+            (self.search, self.usual) = (Rest::default(), self.steady_rate());
+            self.fruitless_searches =
+                if fall < DROP { 0 } else { MOST_DOUBLINGS.min(self.fruitless_searches + 1) };
+            // However cheap the search was, the next one waits.
+            self.search.lost = LEAST_REST * URGENT_BUDGET;
+            self.queue.extend([Step::DropHosts(slow.clone()), Step::HalveHosts(slow)]);
+            self.queue.extend([Step::LessToServers, Step::MoreToServers]);
+        } else if is_biased
+            && self.recovery.passed >= LEAST_REST
+            && self.recovery.is_over(1.0 / budget)
+        {
+            self.recovery = Rest::default();
+            self.queue.extend([self.restore_hosts(), Step::RestoreSupply]);
+        }
+    }
+
+    fn try_next(&mut self, round: &Round) {
+        while let Some(step) = self.queue.pop_front() {
+            if let Some(bias) =
+                step.apply(&self.settled, round.supply).filter(|bias| *bias != self.settled)
+            {
+                tracing::debug!("at {:.3e} bit/s, trying {step:?}", self.base);
+                return self.state = State::Trying(step, bias);
+            }
+        }
+    }
+
+    fn keep(&mut self, step: &Step, bias: Bias, rate: f64) {
+        tracing::debug!("at {rate:.3e} bit/s, keeping {step:?}");
+        // Steps that each lose a little must not add up.
+        self.base = self.base.max(rate);
+        (self.settled, self.usual, self.previous) = (bias, self.base, self.base);
+        match step {
+            Step::RestoreHosts(hosts) => self.queue.push_front(Step::RestoreHosts(hosts.clone())),
+            Step::RestoreSupply => self.queue.push_front(Step::RestoreSupply),
+            Step::LessToServers | Step::MoreToServers => self.queue = [step.clone()].into(),
+            Step::DropHosts(_) | Step::HalveHosts(_) => {
+                // Another host may have been hidden behind these.
+                (self.search, self.recovery) = Default::default();
+                self.queue.clear();
+            }
+            Step::NothingToServers | Step::AllToServers => self.queue.clear(),
+        }
+        self.fruitless_searches = 0;
+    }
+
+    fn give_up(&mut self, step: &Step, gain: f64, round: &Round) {
+        tracing::debug!("at {gain:.2} times the rate, giving up {step:?}");
+        let rest = if step.is_recovery() { &mut self.recovery } else { &mut self.search };
+        rest.lost += TRIAL_LENGTH * round.time * (1.0 - gain).max(0.0);
+        match step {
+            Step::LessToServers if gain >= FLAT || round.servers_are_far => {
+                self.queue.push_front(Step::NothingToServers);
+            }
+            Step::MoreToServers if gain >= NO_LOSS => self.queue.push_front(Step::AllToServers),
+            // Some of them may have recovered.
+            Step::RestoreHosts(hosts) => {
+                let slow = outliers(round);
+                let others =
+                    Vec::from_iter(hosts.iter().copied().filter(|host| !slow.contains(host)));
+                if others.len() < hosts.len() {
+                    self.queue.push_front(Step::RestoreHosts(others));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn restore_hosts(&self) -> Step {
+        Step::RestoreHosts(self.settled.factors.keys().copied().collect())
+    }
+}
+
+impl Step {
+    fn is_recovery(&self) -> bool {
+        matches!(self, Self::RestoreHosts(_) | Self::RestoreSupply)
+    }
+
+    /// `stated` is as [`Round::supply`]. Gives none if the step makes no sense now.
+    fn apply(&self, from: &Bias, stated: Option<f64>) -> Option<Bias> {
+        let half = |part: f64| if part >= 2.0 * LEAST_FACTOR { part / 2.0 } else { 0.0 };
+        let double = |part: f64| (2.0 * part).clamp(LEAST_FACTOR, 1.0);
+        let with_hosts = |hosts: &[HostId], change: &dyn Fn(f64) -> f64| {
+            let mut bias = from.clone();
+            bias.factors.extend(hosts.iter().map(|&host| (host, change(from.factor(host)))));
+            bias.factors.retain(|_, factor| *factor < 1.0);
+            Some(bias)
+        };
+        let with_supply = |change: &dyn Fn(f64, f64) -> f64| {
+            // More than the workers can send changes nothing.
+            let stated = stated?.min(1.0);
+            let supply = change(from.supply.unwrap_or(stated), stated);
+            Some(Bias {
+                supply: Some(supply).filter(|supply| (supply - stated).abs() > 0.01),
+                ..from.clone()
+            })
+        };
+        match self {
+            Self::DropHosts(hosts) => with_hosts(hosts, &|_| 0.0),
+            Self::HalveHosts(hosts) => with_hosts(hosts, &half),
+            Self::RestoreHosts(hosts) => with_hosts(hosts, &double),
+            Self::LessToServers => with_supply(&|now, _| half(now)),
+            Self::NothingToServers => with_supply(&|_, _| 0.0),
+            Self::MoreToServers => {
+                with_supply(&|now, stated| if now < stated { now } else { double(now) })
+            }
+            Self::AllToServers => with_supply(&|_, _| 1.0),
+            Self::RestoreSupply => with_supply(&|now, stated| double(now).min(stated).max(now)),
+        }
+    }
+}
+
+impl Rest {
+    /// `patience` is how many times the lost time it lasts.
+    fn is_over(&self, patience: f64) -> bool {
+        self.passed >= patience * self.lost
+    }
+}
+
+fn outliers(round: &Round) -> Vec<HostId> {
+    round
+        .slowness
+        .iter()
+        .filter(|&&(_, slowness)| slowness > OUTLIER)
+        .map(|&(host, _)| host)
+        .collect()
+}

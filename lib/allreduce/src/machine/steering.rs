@@ -1,0 +1,243 @@
+//! Turns the ranks' measurements into new weights and sizes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::balancer::{Balancer, Bias, Round};
+use super::host_table::HostTable;
+use super::split::Split;
+use crate::plan::{Shrinkage, Tuning};
+use crate::wire::Peer;
+use crate::wire::control::{HostId, Measurement, Placement, Plan};
+
+/// The ranks below this one measure for all, since every rank sends every slice.
+pub const REPORTERS: usize = 8;
+/// Standby shards cost each rank a connection to every other.
+const MOST_STANDBY_RANKS: usize = 128;
+/// The weight of the latest round in the average of how far slices shrink.
+const SHRINKAGE_GAIN: f64 = 0.3;
+/// New weights for other shrinkage are worth it if they promise this gain.
+const WORTHWHILE: f64 = 1.02;
+/// Sizes are chosen for this many times the measured rate. They grow once this share of theirs is
+/// reached, or this share of a stated rate, and shrink if this share never is.
+const SIZE_MARGIN: f64 = 2.5;
+const GROW_AT: f64 = 0.6;
+const GROW_AT_STATED: f64 = 1.15;
+const SHRINK_AT: f64 = 0.25;
+/// A plan's first round measures TCP's slow start, unless it is this long.
+const WARM_UP: Duration = Duration::from_millis(500);
+const FAR: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// By placement.
+    Reweight(Vec<u32>),
+    Replan(Tuning),
+}
+
+/// A host whose share has been cut, or given back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cut {
+    pub host: HostId,
+    pub peer: Peer,
+    /// The part of its usual share that it gets.
+    pub part: f32,
+}
+
+#[derive(Debug, Default)]
+pub struct Steering {
+    balancer: Balancer,
+    /// That which the weights are for, and the average of that measured.
+    shrinkage: Shrinkage,
+    measured: Option<Shrinkage>,
+    /// With the latest weights, and the first slice under those.
+    placements: Vec<Placement>,
+    from: u64,
+    reports: BTreeMap<usize, Measurement>,
+    is_warm: bool,
+    /// The most bits per second that the slowest rank's link is known to have carried.
+    peak: f64,
+    /// The cuts that have been made known.
+    announced: BTreeMap<HostId, f32>,
+    cuts: Vec<Cut>,
+}
+
+impl Steering {
+    /// The bias and shrinkage for a new plan among the hosts now in use.
+    pub fn restart(&mut self, table: &HostTable) -> (&Bias, Shrinkage) {
+        let in_use = Vec::from_iter(table.in_use().map(|(host, ..)| host));
+        self.balancer.restart(|host| in_use.contains(&host));
+        self.announced.retain(|host, _| in_use.contains(host));
+        (self.balancer.bias(), self.shrinkage)
+    }
+
+    pub fn follow(&mut self, plan: &Plan) {
+        (self.placements, self.from, self.is_warm) = (plan.placements.clone(), plan.resume, false);
+        self.reports.clear();
+    }
+
+    pub fn reweighted(&mut self, from: u64, weights: &[u32]) {
+        self.placements.iter_mut().zip(weights).for_each(|(host, &weight)| host.weight = weight);
+        self.from = from;
+        self.reports.clear();
+    }
+
+    pub fn take_cuts(&mut self) -> Vec<Cut> {
+        std::mem::take(&mut self.cuts)
+    }
+
+    /// `tuning` is none if the group cannot make another plan.
+    pub fn measured(
+        &mut self,
+        rank: usize,
+        measurement: Measurement,
+        table: &HostTable,
+        tuning: Option<Tuning>,
+    ) -> Option<Change> {
+        let is_sound = !measurement.busy.is_zero() && measurement.plain > 0;
+        if measurement.from == self.from && rank < REPORTERS && is_sound {
+            self.reports.insert(rank, measurement);
+        }
+        if self.reports.len() < table.ranks().min(REPORTERS) {
+            return None;
+        }
+        let reports = std::mem::take(&mut self.reports);
+        // The others' time includes waiting for this rank.
+        let best = reports.values().max_by(|a, b| wire_rate(a).total_cmp(&wire_rate(b)))?;
+        if !std::mem::replace(&mut self.is_warm, true) && best.busy < WARM_UP {
+            return None;
+        }
+        let [inputs, results] =
+            [best.sent, best.received].map(|bytes| bytes as f64 / best.plain as f64);
+        let shrinkage = Shrinkage { inputs, results };
+        let (rate, time) = (wire_rate(best), best.busy.as_secs_f64());
+
+        let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
+        let may_link = tuning.is_some_and(|it| !it.standby) && table.ranks() <= MOST_STANDBY_RANKS;
+        let hosts = table.split(|host| may_link || is_linked(host));
+        let promised =
+            |bias: &Bias| hosts.shares(bias, shrinkage).rate * (inputs + results).max(1e-9);
+        let load = rate / promised(self.balancer.bias());
+        let round = Round {
+            rate,
+            time,
+            promised: promised(self.balancer.settled()),
+            slowness: self.slowness(&reports),
+            supply: hosts.supply(),
+            servers_are_far: table.servers_round_trip() >= FAR,
+        };
+        self.peak = self.peak.max(load * hosts.slowest_rank() as f64);
+        self.balancer.observe(&round);
+        self.note_cuts(&hosts);
+        if self.balancer.is_resting() {
+            self.follow_shrinkage(shrinkage, &hosts);
+        }
+
+        let shares = hosts.by_host(self.balancer.bias(), self.shrinkage);
+        let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
+        let lacks_link = shares.iter().any(|(&host, &share)| share > 0.0 && !is_linked(host));
+        if let Some(tuning) = tuning {
+            let rate =
+                self.rate_to_size_for(tuning.rate, table, lacks_link || self.balancer.is_resting());
+            if lacks_link || rate != tuning.rate {
+                return Some(Change::Replan(Tuning {
+                    rate,
+                    standby: tuning.standby || lacks_link,
+                    ..tuning
+                }));
+            }
+        }
+        let weight = |placement: &Placement| {
+            crate::plan::weight(
+                shares.get(&placement.host).unwrap_or(&0.0) / f64::from(placement.shards),
+            )
+        };
+        let weights = Vec::from_iter(self.placements.iter().map(weight));
+        let differs =
+            weights.iter().zip(&self.placements).any(|(&new, old)| new.abs_diff(old.weight) > 1);
+        (differs && weights.iter().any(|&weight| weight > 0)).then_some(Change::Reweight(weights))
+    }
+
+    fn follow_shrinkage(&mut self, latest: Shrinkage, hosts: &Split) {
+        let average = self.measured.get_or_insert(latest);
+        average.inputs += SHRINKAGE_GAIN * (latest.inputs - average.inputs);
+        average.results += SHRINKAGE_GAIN * (latest.results - average.results);
+        let rate_if_planned_for = |planned| hosts.rate(self.balancer.settled(), planned, *average);
+        if rate_if_planned_for(*average) > WORTHWHILE * rate_if_planned_for(self.shrinkage) {
+            self.shrinkage = *average;
+        }
+    }
+
+    /// The peak never falls, so sizes shrink at most once. That would cut a trial short.
+    fn rate_to_size_for(
+        &self,
+        current: Option<u64>,
+        table: &HostTable,
+        may_shrink: bool,
+    ) -> Option<u64> {
+        let slowest = table.rate(Tuning::default());
+        let sized_for = current.unwrap_or(slowest);
+        let is_stated = table.has_stated_rates() && sized_for == slowest;
+        let used = self.peak / sized_for as f64;
+        let is_tight = used > if is_stated { GROW_AT_STATED } else { GROW_AT };
+        if !is_tight && (used >= SHRINK_AT || !may_shrink) {
+            return current;
+        }
+        let wanted = (SIZE_MARGIN * self.peak) as u64;
+        let is_within_stated =
+            table.has_stated_rates() && self.peak <= GROW_AT_STATED * slowest as f64;
+        Some(wanted.max(1)).filter(|&wanted| wanted < slowest || !is_within_stated)
+    }
+
+    /// The geometric mean over the ranks, each of which compares servers with servers and workers with
+    /// workers. A late rank delays them all alike.
+    fn slowness(&self, reports: &BTreeMap<usize, Measurement>) -> Vec<(HostId, f64)> {
+        let mut sums = BTreeMap::<HostId, (f64, f64)>::new();
+        for (&rank, Measurement { latencies, .. }) in reports {
+            let mut latencies = latencies.iter().map(|&latency| f64::from(latency));
+            let mut classes = [Vec::new(), Vec::new()];
+            for Placement { host, peer, shards, .. } in &self.placements {
+                let worst = latencies.by_ref().take(*shards as usize).fold(0.0, f64::max);
+                // A rank's own shard is behind no link.
+                if worst.is_normal() && peer.worker != Some(rank as u32) {
+                    classes[usize::from(peer.worker.is_some())].push((*host, worst));
+                }
+            }
+            // Several servers may be slow at once. Workers' latencies scatter more.
+            for (class, quantile) in classes.iter().zip([4, 2]) {
+                // A host that has little to do says nothing of those that have their full share.
+                let factor = |host| self.balancer.bias().factor(host);
+                let fullest = class.iter().map(|&(host, _)| factor(host)).fold(0.0, f64::max);
+                let peers = class.iter().filter(|&&(host, _)| factor(host) == fullest);
+                let mut peers = Vec::from_iter(peers.map(|&(_, latency)| latency));
+                peers.sort_by(f64::total_cmp);
+                let Some(usual) = peers.get(peers.len().saturating_sub(1) / quantile) else {
+                    continue;
+                };
+                for &(host, latency) in class {
+                    let (sum, count) = sums.entry(host).or_default();
+                    (*sum, *count) = (*sum + (latency / usual).ln(), *count + 1.0);
+                }
+            }
+        }
+        sums.into_iter().map(|(host, (sum, count))| (host, (sum / count).exp())).collect()
+    }
+
+    fn note_cuts(&mut self, hosts: &Split) {
+        let bias = self.balancer.settled();
+        let of_all_servers =
+            bias.supply.zip(hosts.supply()).map_or(1.0, |(now, stated)| now / stated.min(1.0));
+        for Placement { host, peer, .. } in &self.placements {
+            let of_class = if peer.worker.is_some() { 1.0 } else { of_all_servers.min(1.0) };
+            let part = (of_class * bias.factor(*host)) as f32;
+            if self.announced.insert(*host, part).unwrap_or(1.0) != part {
+                self.cuts.push(Cut { host: *host, peer: peer.clone(), part });
+            }
+        }
+    }
+}
+
+/// Bits per second in both directions together. Unlike the plain rate, it does not change with the data.
+fn wire_rate(measurement: &Measurement) -> f64 {
+    8.0 * (measurement.sent as f64 + measurement.received as f64) / measurement.busy.as_secs_f64()
+}
