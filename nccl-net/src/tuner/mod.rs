@@ -2,11 +2,14 @@
 //! away from a CollNet algorithm that may hang.
 //!
 //! Ranks that chose differently would hang. So the answer rests only on what all of them have
-//! alike: never on a setting of ours, a link or whether this rank has joined a group.
+//! alike: never on a link, on whether this rank has joined a group, or on a setting of ours that
+//! may differ. With different wires no group forms, and NCCL offers no CollNet.
 
 use std::ffi::c_int;
 use std::sync::Once;
 
+use sumcast_allreduce::Wire;
+use sumcast_kernels::Mantissa;
 use sumcast_nccl_abi::tables::tuner::{
     ALL_REDUCE, COLLNET_CHAIN, COLLNET_DIRECT, NVLS, SIMPLE, UNAVAILABLE,
 };
@@ -37,6 +40,8 @@ pub struct Tuner {
     caller: Caller,
     /// Whether every rank is known to have just one device.
     has_one_nic: bool,
+    /// Whether a narrow wire rounds large sums.
+    rounds: bool,
     warned: Once,
 }
 
@@ -52,10 +57,12 @@ enum Bypass {
 
 impl Tuner {
     pub fn new(ranks: usize, nodes: usize) -> Self {
-        let is_count_shared =
-            Environment::load().integer("NCCL_IGNORE_COLLNET_MISMATCH").unwrap_or(0) == 0;
+        let environment = Environment::load();
+        let rounds =
+            matches!(Wire::from_lookup(&|name| environment.get(name)), Ok(Some(Wire::Narrow(_))));
+        let is_count_shared = environment.integer("NCCL_IGNORE_COLLNET_MISMATCH").unwrap_or(0) == 0;
         let has_one_nic = is_count_shared && devices::count() == 1;
-        Self { ranks, nodes, caller: caller::get(), has_one_nic, warned: Once::new() }
+        Self { ranks, nodes, caller: caller::get(), has_one_nic, rounds, warned: Once::new() }
     }
 
     /// `costs` has a row of `protocols` times for each algorithm, negative where it cannot run.
@@ -81,6 +88,9 @@ impl Tuner {
         for (cell, cost) in costs.iter_mut().enumerate().filter(|(_, cost)| **cost >= 0.0) {
             if let Some(reason) = self.reason_to_withhold(cell / protocols) {
                 (*cost, withheld) = (UNAVAILABLE, Some(reason));
+            } else if self.rounds && bytes < Mantissa::EXACT_BELOW && is_collnet(cell) {
+                // NCCL pads it, perhaps to a size that would be rounded.
+                *cost = UNAVAILABLE;
             }
         }
         if bytes < LARGE {

@@ -38,7 +38,8 @@ impl Layout {
     /// The algorithm that NCCL then runs.
     fn tune(&self, caller: Caller, ranks: usize, size: usize) -> (usize, Option<Bypass>) {
         let has_one_nic = self.nics == 1;
-        let tuner = Tuner { ranks, nodes: NODES, caller, has_one_nic, warned: Once::new() };
+        let tuner =
+            Tuner { ranks, nodes: NODES, caller, has_one_nic, rounds: false, warned: Once::new() };
         let mut costs = self.costs[size];
         if tuner.is_at_least(CHECKS_CHAINS) && !self.is_chain_connected() {
             costs[COLLNET_CHAIN] = [UNAVAILABLE; PROTOCOLS];
@@ -103,4 +104,16 @@ fn unequal_nodes_get_no_collnet_at_any_size() {
             assert!(!COLLNET.contains(&chosen), "{}", layout.name);
         }
     }
+}
+
+#[test]
+fn a_narrow_wire_keeps_small_all_reduces_away_from_collnet() {
+    let chosen = [(false, 65_535), (true, 65_535), (true, 65_536)].map(|(rounds, bytes)| {
+        let (caller, warned) = (Caller::Unknown, Once::new());
+        let tuner = Tuner { ranks: 4, nodes: 4, caller, has_one_nic: true, rounds, warned };
+        let mut costs = [9.0; 4 * PROTOCOLS];
+        tuner.choose(bytes, &mut costs, PROTOCOLS);
+        costs[COLLNET_CHAIN * PROTOCOLS + SIMPLE] >= 0.0
+    });
+    assert_eq!(chosen, [true, false, true]);
 }
