@@ -1,6 +1,7 @@
 //! `cargo xtask gpu`: PyTorch on unpatched NCCL, with every rank on one GPU and its own test host.
 
 mod collectives;
+mod gradients;
 mod job;
 mod net_table;
 mod nodes;
@@ -30,10 +31,11 @@ use crate::rig::{Rig, RigOptions};
 
 /// A link's rate that is past what the hosts can carry, so that its cap does nothing.
 const UNCAPPED: u64 = 100_000_000_000;
-const SCRIPTS: [(&str, &str); 16] = [
+const SCRIPTS: [(&str, &str); 17] = [
     ("allreduce.py", include_str!("../../python/allreduce.py")),
     ("collectives.py", include_str!("../../python/collectives.py")),
     ("common.py", include_str!("../../python/common.py")),
+    ("ddp.py", include_str!("../../python/ddp.py")),
     ("fsdp.py", include_str!("../../python/fsdp.py")),
     ("libnccl.py", include_str!("../../python/libnccl.py")),
     ("llama.py", include_str!("../../python/llama.py")),
@@ -67,7 +69,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     wheel: Option<PathBuf>,
 
-    /// The nodes of `fsdp` and `other-collectives` [default: 2, then 4]
+    /// The nodes of `gradients`, `fsdp` and `other-collectives` [default: 2, then 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=8))]
     nodes: Option<u8>,
 
@@ -101,6 +103,12 @@ enum Check {
     Lifecycle,
     /// 2 and 4 ranks a node, by the chain and by Direct: DDP, FSDP2, HSDP and killed servers
     Nodes,
+    /// The all-reduce of a transformer's real gradients, on 2 to 8 nodes and several wires
+    Gradients,
+    /// That transformer's step under DDP on each wire, beside PyTorch's bf16 and PowerSGD hooks
+    Steps,
+    /// Its held-out loss after training on each wire, with two seeds
+    Losses,
     /// 4 ranks, 4 servers
     #[value(name = "speed-4")]
     Speed4,
@@ -228,6 +236,11 @@ pub fn run(options: &Options) -> Result<()> {
     attempt(Check::Lifecycle, &|| releases::lifecycle(session));
     attempt(Check::Nodes, &|| nodes::run(session));
     attempt(Check::Training, &|| training::beside_the_ring(session, reference));
+    if is_chosen(&Check::Gradients) {
+        gradients::all_reduces(session);
+    }
+    attempt(Check::Steps, &|| gradients::steps(session));
+    attempt(Check::Losses, &|| gradients::losses(session));
     let cases: Vec<_> = chosen.iter().filter_map(|c| Some((c.name(), c.speed_case()?))).collect();
     let mut rings = Rings::for_cases(cases.iter().map(|(_, case)| case));
     for (name, case) in &cases {

@@ -1,4 +1,6 @@
 //! A large f32 all-reduce through Sumcast, beside stock NCCL's ring on the same links.
+//!
+//! Compression is off, so that this times the transport and the plan. `gradients` times the codec.
 
 use std::collections::BTreeMap;
 
@@ -91,8 +93,9 @@ pub fn measure(session: &Session, name: &str, case: &SpeedCase, rings: &mut Ring
     let rate = session.rig.options.link.or(case.link).unwrap_or(session.link);
     let shape = Shape { workers: case.ranks, servers: case.servers, rate };
     let mut job = job(session, name, shape, Route::Sumcast);
+    job.env = &[("SUMCAST_COMPRESS", "off")];
     if case.bf16_wire {
-        job.env = &[("SUMCAST_WIRE", "bf16")];
+        job.env = &[("SUMCAST_COMPRESS", "off"), ("SUMCAST_WIRE", "bf16")];
         job.arguments.push("--bf16-wire".into());
     }
     let outcome = job.run(session)?;
