@@ -101,6 +101,7 @@ enum Step {
     AllToServers,
     RestoreHosts(Vec<HostId>),
     RestoreSupply,
+    RestoreSupplyWithout(Vec<HostId>),
 }
 
 /// The pause after a series of trials.
@@ -241,7 +242,9 @@ impl Balancer {
         (self.settled, self.usual, self.previous) = (bias, self.base, self.base);
         match step {
             Step::RestoreHosts(hosts) => self.queue.push_front(Step::RestoreHosts(hosts.clone())),
-            Step::RestoreSupply => self.queue.push_front(Step::RestoreSupply),
+            Step::RestoreSupply | Step::RestoreSupplyWithout(_) => {
+                self.queue.push_front(Step::RestoreSupply)
+            }
             Step::LessToServers | Step::MoreToServers => self.queue = [step.clone()].into(),
             Step::DropHosts(_) | Step::HalveHosts(_) => {
                 // Another host may have been hidden behind these.
@@ -257,14 +260,30 @@ impl Balancer {
         tracing::debug!("at {gain:.2} times the rate, giving up {step:?}");
         let rest = if step.is_recovery() { &mut self.recovery } else { &mut self.search };
         rest.lost += TRIAL_LENGTH * round.time * (1.0 - gain).max(0.0);
+        let mut slow = outliers(round);
+        if let Step::DropHosts(hosts) | Step::RestoreSupplyWithout(hosts) = step {
+            // A host keeps its share if nothing else is left, and the series must end.
+            slow.retain(|host| !hosts.contains(host));
+        }
+        let with_slow = |hosts: &[HostId]| [hosts, &slow].concat();
         match step {
+            // One slow host hides the next.
+            Step::DropHosts(hosts) if gain >= FLAT && !slow.is_empty() => {
+                self.queue.push_front(Step::DropHosts(with_slow(hosts)));
+            }
+            Step::RestoreSupplyWithout(hosts) if !slow.is_empty() => {
+                self.queue.push_front(Step::RestoreSupplyWithout(with_slow(hosts)));
+            }
             Step::LessToServers if gain >= FLAT || round.servers_are_far => {
                 self.queue.push_front(Step::NothingToServers);
             }
             Step::MoreToServers if gain >= NO_LOSS => self.queue.push_front(Step::AllToServers),
+            // A few slow servers must not keep all the others out.
+            Step::RestoreSupply if !slow.is_empty() => {
+                self.queue.push_front(Step::RestoreSupplyWithout(slow));
+            }
             // Some of them may have recovered.
             Step::RestoreHosts(hosts) => {
-                let slow = outliers(round);
                 let others =
                     Vec::from_iter(hosts.iter().copied().filter(|host| !slow.contains(host)));
                 if others.len() < hosts.len() {
@@ -282,7 +301,7 @@ impl Balancer {
 
 impl Step {
     fn is_recovery(&self) -> bool {
-        matches!(self, Self::RestoreHosts(_) | Self::RestoreSupply)
+        matches!(self, Self::RestoreHosts(_) | Self::RestoreSupply | Self::RestoreSupplyWithout(_))
     }
 
     /// `stated` is as [`Round::supply`]. Gives none if the step makes no sense now.
@@ -315,6 +334,9 @@ impl Step {
             }
             Self::AllToServers => with_supply(&|_, _| 1.0),
             Self::RestoreSupply => with_supply(&|now, stated| double(now).min(stated).max(now)),
+            Self::RestoreSupplyWithout(hosts) => {
+                Self::RestoreSupply.apply(&with_hosts(hosts, &|_| 0.0)?, stated)
+            }
         }
     }
 }
