@@ -241,8 +241,9 @@ impl Control {
             (Role::Probe(host), fault) => self.member.probed(host, Err(fault)),
             (Role::Caller, _) => {}
             (_, HostFault::Connection(Disconnect::Local(cause))) => {
-                let cause =
-                    format!("{cause}; worker shards need 5 descriptors per rank, see `ulimit -n`");
+                let cause = format!(
+                    "{cause}; worker shards need at least 5 descriptors per rank, see `ulimit -n`"
+                );
                 self.fail(Error::System { doing: "open a connection", cause });
             }
             (Role::Session(host), fault) => {

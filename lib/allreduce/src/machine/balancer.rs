@@ -34,8 +34,6 @@ const SEARCH_BUDGET: f64 = 0.01;
 const URGENT_BUDGET: f64 = 0.03;
 const RECOVERY_BUDGET: f64 = 0.05;
 const LEAST_RECOVERY_BUDGET: f64 = 0.02;
-/// A trial lasts longer than its measurement.
-const TRIAL_LENGTH: f64 = 1.5;
 const LEAST_REST: f64 = 1.0;
 /// The rest doubles after each search that finds nothing, this often.
 const MOST_DOUBLINGS: u32 = 5;
@@ -57,6 +55,8 @@ pub struct Bias {
 pub struct Round {
     pub rate: f64,
     pub time: f64,
+    /// How long its weights hold in all, if they are a trial.
+    pub trial_time: f64,
     /// What the stated rates promise.
     pub promised: f64,
     /// Each measured host's latency over that of its peers.
@@ -135,7 +135,9 @@ impl Balancer {
     }
 
     /// Starts afresh from the settled bias, for a plan that has these hosts.
-    pub fn restart(&mut self, has_host: impl Fn(HostId) -> bool) {
+    pub fn restart(&mut self, has_host: impl Fn(HostId) -> bool, has_lost_server: bool) {
+        // The servers that are left could not carry the supply of all.
+        self.settled.supply.take_if(|_| has_lost_server);
         self.settled.factors.retain(|&host, _| has_host(host));
         if !self.is_resting() {
             self.search = Rest::default();
@@ -259,7 +261,7 @@ impl Balancer {
     fn give_up(&mut self, step: &Step, gain: f64, round: &Round) {
         tracing::debug!("at {gain:.2} times the rate, giving up {step:?}");
         let rest = if step.is_recovery() { &mut self.recovery } else { &mut self.search };
-        rest.lost += TRIAL_LENGTH * round.time * (1.0 - gain).max(0.0);
+        rest.lost += round.trial_time * (1.0 - gain).max(0.0);
         let mut slow = outliers(round);
         if let Step::DropHosts(hosts) | Step::RestoreSupplyWithout(hosts) = step {
             // A host keeps its share if nothing else is left, and the series must end.

@@ -127,11 +127,17 @@ fn the_last_server_is_tried_again_while_that_gets_the_job_anywhere() {
 #[test]
 fn a_server_is_used_at_its_address_on_the_jobs_subnet_if_all_ranks_reach_it_there() {
     let [named, near]: [SocketAddr; 2] = [99, 88].map(|subnet| ([10, subnet, 0, 1], 1).into());
-    for (lost_on_rank_1, expected) in [(None, near), (Some(named), near), (Some(near), named)] {
+    for (listed, lost_on_rank_1, expected) in [
+        (&[named][..], None, near),
+        (&[named], Some(named), near),
+        (&[named], Some(near), named),
+        (&[named, near], None, near),
+        (&[near, named], None, near),
+    ] {
         let policy =
             Policy { failover: true, strict: true, tuning: Tuning::default(), timeout_ticks: 9 };
         let mut coordinator = Coordinator::new(2, policy);
-        coordinator.set_servers(&[named]);
+        coordinator.set_servers(listed);
         for rank in 0..2 {
             let (host_name, link_rate, worker, round_trip) = Default::default();
             let hello = Hello {

@@ -11,7 +11,7 @@ use crate::wire::control::Measurement;
 
 /// A measurement lasts this long, which evens out scheduling, and for at least this many windows.
 const LEAST_TIME: Duration = Duration::from_millis(200);
-const LEAST_WINDOWS: u64 = 2;
+const LEAST_WINDOWS: f64 = 2.0;
 /// After this long one window will do, since the group may be crawling.
 const LONG_TIME: Duration = Duration::from_millis(500);
 
@@ -110,13 +110,16 @@ impl Gauge {
         self.rate.rate()
     }
 
-    fn is_complete(&self) -> bool {
-        let Geometry { slice_bytes, plain_window, .. } = self.geometry;
-        let windows = if self.current.busy >= LONG_TIME { 1 } else { LEAST_WINDOWS };
-        let least = windows * u64::from(plain_window) * u64::from(slice_bytes);
+    /// How many windows a measurement covers.
+    pub(super) fn windows(geometry: Geometry, measurement: &Measurement) -> f64 {
         // A slice that shrinks to nothing still takes its place in the window.
-        let bytes = self.current.received.max(self.current.plain / 4);
-        self.current.busy >= LEAST_TIME && bytes >= least
+        let bytes = measurement.received.max(measurement.plain / 4);
+        bytes as f64 / f64::from(geometry.plain_window) / f64::from(geometry.slice_bytes)
+    }
+
+    fn is_complete(&self) -> bool {
+        let least = if self.current.busy >= LONG_TIME { 1.0 } else { LEAST_WINDOWS };
+        self.current.busy >= LEAST_TIME && Self::windows(self.geometry, &self.current) >= least
     }
 
     fn clear(&mut self, from: u64) {

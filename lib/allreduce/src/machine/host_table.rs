@@ -127,10 +127,19 @@ impl HostTable {
     pub fn add_alias(&mut self, of: HostId, address: SocketAddr) {
         let is_named_server = |host: &Host| host.peer.worker.is_none() && host.alias_of.is_none();
         let peer = Peer { address, worker: None };
-        if self.hosts.get(of as usize).is_some_and(is_named_server)
-            && !self.hosts.iter().any(|host| host.peer == peer)
+        if !self
+            .hosts
+            .get(of as usize)
+            .is_some_and(|host| is_named_server(host) && host.peer != peer)
         {
-            self.hosts.push(Host { alias_of: Some(of), ..Host::new(peer, HostState::Untried) });
+            return;
+        }
+        // A name may stand for both addresses.
+        match self.hosts.iter_mut().find(|host| host.peer == peer) {
+            Some(known) => _ = known.alias_of.get_or_insert(of),
+            None => {
+                self.hosts.push(Host { alias_of: Some(of), ..Host::new(peer, HostState::Untried) })
+            }
         }
     }
 
@@ -271,7 +280,8 @@ impl HostTable {
 
     /// Sizes that suit the plan for the hosts usable now, and any plan with fewer servers.
     pub fn geometry(&self, tuning: Tuning) -> Geometry {
-        let loads = self.loads(tuning, &Bias::default(), Shrinkage::NONE);
+        let loads =
+            self.loads(Tuning { standby: false, ..tuning }, &Bias::default(), Shrinkage::NONE);
         let shards = loads.iter().map(|load| load.shards).sum();
         Geometry::choose(self.rate(tuning), self.ranks(), shards, self.with_round_trip(tuning))
     }
@@ -332,9 +342,12 @@ impl HostTable {
                 (*now.get(&host)?, tuning.standby && peer.worker.is_some());
             let on_standby = if is_on_standby { 1.0 / self.ranks() as f64 } else { 0.0 };
             let most = share.max(usual[&host]).max(on_standby);
+            // Without servers the group runs at a ring's rate, and a large one has streams enough.
+            let ring = if self.ranks() as u32 <= MOST_PROBED_RANKS { 0.6 } else { 1e-9 };
+            let busiest = share.max(usual[&host]).max(ring * on_standby);
             (most > 0.0).then(|| Load {
                 host,
-                shards: stated.streams(most, info.threads, tuning),
+                shards: stated.streams(busiest, info.threads, tuning),
                 share,
                 most,
             })

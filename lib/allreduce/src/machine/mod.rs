@@ -12,6 +12,7 @@ mod host_table;
 mod member;
 mod pipeline;
 mod shard;
+mod sizing;
 mod split;
 mod steering;
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::balancer::{Balancer, Bias, Round};
+use super::gauge::Gauge;
 use super::host_table::HostTable;
+use super::sizing::{Hint, Sizing};
 use super::split::Split;
-use crate::plan::{Shrinkage, Tuning};
+use crate::plan::{Geometry, Shrinkage, Tuning};
 use crate::wire::Peer;
 use crate::wire::control::{HostId, Measurement, Placement, Plan};
 
@@ -18,14 +20,10 @@ const MOST_STANDBY_RANKS: usize = 128;
 const SHRINKAGE_GAIN: f64 = 0.3;
 /// New weights for other shrinkage are worth it if they promise this gain.
 const WORTHWHILE: f64 = 1.02;
-/// Sizes are chosen for this many times the measured rate. They grow once this share of theirs is
-/// reached, or this share of a stated rate, and shrink if this share never is.
-const SIZE_MARGIN: f64 = 2.5;
-const GROW_AT: f64 = 0.6;
-const GROW_AT_STATED: f64 = 1.15;
-const SHRINK_AT: f64 = 0.25;
 /// A plan's first round measures TCP's slow start, unless it is this long.
 const WARM_UP: Duration = Duration::from_millis(500);
+/// Weights hold for this many windows beside those measured: to arrive, to settle and to leave.
+const UNMEASURED_WINDOWS: f64 = 3.0;
 const FAR: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +53,8 @@ pub struct Steering {
     from: u64,
     reports: BTreeMap<usize, Measurement>,
     is_warm: bool,
-    /// The most bits per second that the slowest rank's link is known to have carried.
-    peak: f64,
+    geometry: Geometry,
+    sizing: Sizing,
     /// The cuts that have been made known.
     announced: BTreeMap<HostId, f32>,
     cuts: Vec<Cut>,
@@ -66,13 +64,17 @@ impl Steering {
     /// The bias and shrinkage for a new plan among the hosts now in use.
     pub fn restart(&mut self, table: &HostTable) -> (&Bias, Shrinkage) {
         let in_use = Vec::from_iter(table.in_use().map(|(host, ..)| host));
-        self.balancer.restart(|host| in_use.contains(&host));
+        let is_lost_server =
+            |it: &Placement| it.peer.worker.is_none() && !in_use.contains(&it.host);
+        self.balancer
+            .restart(|host| in_use.contains(&host), self.placements.iter().any(is_lost_server));
         self.announced.retain(|host, _| in_use.contains(host));
         (self.balancer.bias(), self.shrinkage)
     }
 
     pub fn follow(&mut self, plan: &Plan) {
         (self.placements, self.from, self.is_warm) = (plan.placements.clone(), plan.resume, false);
+        self.geometry = plan.geometry;
         self.reports.clear();
     }
 
@@ -118,16 +120,20 @@ impl Steering {
         let promised =
             |bias: &Bias| hosts.shares(bias, shrinkage).rate * (inputs + results).max(1e-9);
         let load = rate / promised(self.balancer.bias());
+        let windows = Gauge::windows(self.geometry, best).max(1.0);
         let round = Round {
             rate,
             time,
+            trial_time: time * (1.0 + UNMEASURED_WINDOWS / windows),
             promised: promised(self.balancer.settled()),
             slowness: self.slowness(&reports),
             supply: hosts.supply(),
             servers_are_far: table.servers_round_trip() >= FAR,
         };
-        self.peak = self.peak.max(load * hosts.slowest_rank() as f64);
-        self.balancer.observe(&round);
+        self.sizing.observe(load * hosts.slowest_rank() as f64);
+        if !self.sizing.is_trying() {
+            self.balancer.observe(&round);
+        }
         self.note_cuts(&hosts);
         if self.balancer.is_resting() {
             self.follow_shrinkage(shrinkage, &hosts);
@@ -137,8 +143,11 @@ impl Steering {
         let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
         let lacks_link = shares.iter().any(|(&host, &share)| share > 0.0 && !is_linked(host));
         if let Some(tuning) = tuning {
-            let rate =
-                self.rate_to_size_for(tuning.rate, table, lacks_link || self.balancer.is_resting());
+            // New sizes would cut a trial short, unless that needs a new plan anyway.
+            let may_shrink =
+                lacks_link || (self.balancer.is_resting() && self.sizing.has_seen_enough());
+            let hint = Hint { rate: hosts.slowest_rank(), is_stated: table.has_stated_rates() };
+            let rate = self.sizing.choose(tuning.rate, hint, may_shrink);
             if lacks_link || rate != tuning.rate {
                 return Some(Change::Replan(Tuning {
                     rate,
@@ -166,27 +175,6 @@ impl Steering {
         if rate_if_planned_for(*average) > WORTHWHILE * rate_if_planned_for(self.shrinkage) {
             self.shrinkage = *average;
         }
-    }
-
-    /// The peak never falls, so sizes shrink at most once. That would cut a trial short.
-    fn rate_to_size_for(
-        &self,
-        current: Option<u64>,
-        table: &HostTable,
-        may_shrink: bool,
-    ) -> Option<u64> {
-        let slowest = table.rate(Tuning::default());
-        let sized_for = current.unwrap_or(slowest);
-        let is_stated = table.has_stated_rates() && sized_for == slowest;
-        let used = self.peak / sized_for as f64;
-        let is_tight = used > if is_stated { GROW_AT_STATED } else { GROW_AT };
-        if !is_tight && (used >= SHRINK_AT || !may_shrink) {
-            return current;
-        }
-        let wanted = (SIZE_MARGIN * self.peak) as u64;
-        let is_within_stated =
-            table.has_stated_rates() && self.peak <= GROW_AT_STATED * slowest as f64;
-        Some(wanted.max(1)).filter(|&wanted| wanted < slowest || !is_within_stated)
     }
 
     /// The geometric mean over the ranks, each of which compares servers with servers and workers with

@@ -20,6 +20,8 @@ const THREAD_RATE: f64 = 12.5e9;
 const CODING_THREAD_RATE: f64 = 4e9;
 /// The threads that the codec is worth. On a link that needs more it backs off.
 const CODING_THREADS: u32 = 4;
+/// In a larger group hosts get no further shards for it, since each costs every rank a connection.
+const MOST_CODING_HOSTS: usize = 64;
 /// The plain bits per second that those threads get through. An estimate from the codec's speed.
 pub const MOST_CODED_RATE: f64 = 3.0 * CODING_THREADS as f64 * CODING_THREAD_RATE;
 /// How many times as much a thread moves over RDMA, which spares it the kernel's work.
@@ -226,6 +228,8 @@ impl Shares {
         let per_rank = share * self.wire_rate;
         let each = STREAM_RATE.min(8.0 * STREAM_WINDOW / tuning.round_trip.as_secs_f64());
         let for_paths = if tuning.over_rdma { 1 } else { parts(per_rank, each) };
+        let is_small = self.workers.len() + self.servers.len() <= MOST_CODING_HOSTS;
+        let tuning = Tuning { compresses: tuning.compresses && is_small, ..tuning };
         let for_cpu = tuning.threads(per_rank * self.workers.len() as f64);
         let streams = for_cpu.min(threads).max(for_paths);
         // A thread with one shard more than the others would hold them all back.

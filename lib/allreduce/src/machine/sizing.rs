@@ -1,0 +1,106 @@
+//! The link rate for which slices, the window, streams and threads are chosen.
+//!
+//! Waiting for a late rank looks just like a slow link. So smaller sizes are a trial, which is taken
+//! back for good if it costs anything.
+
+/// Sizes are for this many times the highest measured rate. They grow once this share of theirs is
+/// reached, or this share of a stated rate, and shrink if this share never is.
+const MARGIN: f64 = 2.5;
+const GROW_AT: f64 = 0.6;
+const GROW_AT_STATED: f64 = 1.15;
+const SHRINK_AT: f64 = 0.25;
+const ROUNDS_BEFORE_SHRINKING: u32 = 8;
+/// Smaller sizes stay if one of so many rounds reaches this share of the rate before them.
+const TRIAL_ROUNDS: u32 = 3;
+const NO_LOSS: f64 = 0.93;
+
+/// Rates are in bits per second of the slowest rank's link.
+#[derive(Debug, Default)]
+pub struct Sizing {
+    /// It never falls, so sizes cannot go back and forth.
+    peak: f64,
+    latest: f64,
+    rounds: u32,
+    trial: Option<Trial>,
+    has_shrunk: bool,
+}
+
+#[derive(Debug)]
+struct Trial {
+    earlier_sizes: Option<u64>,
+    rate: f64,
+    rounds: u32,
+}
+
+/// What is known of the link besides measurements.
+#[derive(Clone, Copy, Debug)]
+pub struct Hint {
+    pub rate: u64,
+    /// Or else it is assumed.
+    pub is_stated: bool,
+}
+
+impl Sizing {
+    pub fn observe(&mut self, rate: f64) {
+        (self.peak, self.latest) = (self.peak.max(rate), rate);
+        self.rounds = self.rounds.saturating_add(1);
+        self.trial.take_if(|trial| rate >= NO_LOSS * trial.rate);
+        self.trial.iter_mut().for_each(|trial| trial.rounds += 1);
+    }
+
+    /// Whether nothing else should change for now.
+    pub fn is_trying(&self) -> bool {
+        self.trial.is_some()
+    }
+
+    pub fn has_seen_enough(&self) -> bool {
+        self.rounds >= ROUNDS_BEFORE_SHRINKING
+    }
+
+    /// The rate to size for, in place of `current`. None stands for the hint.
+    pub fn choose(&mut self, current: Option<u64>, hint: Hint, may_shrink: bool) -> Option<u64> {
+        if let Some(failed) = self.trial.take_if(|trial| trial.rounds >= TRIAL_ROUNDS) {
+            return failed.earlier_sizes;
+        }
+        let sized_for = current.unwrap_or(hint.rate);
+        let used = self.peak / sized_for as f64;
+        if used < SHRINK_AT && may_shrink && !std::mem::replace(&mut self.has_shrunk, true) {
+            self.trial = Some(Trial { earlier_sizes: current, rate: self.latest, rounds: 0 });
+        } else if used <= if hint.is_stated && current.is_none() { GROW_AT_STATED } else { GROW_AT }
+        {
+            return current;
+        }
+        let is_within_stated = hint.is_stated && self.peak <= GROW_AT_STATED * hint.rate as f64;
+        Some(((MARGIN * self.peak) as u64).max(1))
+            .filter(|&rate| rate < hint.rate || !is_within_stated)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sizes that follow one another, if they give these rates.
+    fn sizes(hint: Hint, rate_with: impl Fn(u64) -> u64) -> Vec<u64> {
+        let (mut sizing, mut current, mut sizes) = (Sizing::default(), None, Vec::new());
+        for _ in 0..100 {
+            sizing.observe(rate_with(current.unwrap_or(hint.rate)) as f64);
+            current = sizing.choose(current, hint, sizing.has_seen_enough());
+            sizes.push(current.unwrap_or(hint.rate));
+        }
+        sizes.dedup();
+        sizes
+    }
+
+    #[test]
+    fn sizes_follow_the_link_and_return_if_it_was_only_a_late_rank() {
+        let [stated, assumed] = [true, false].map(|is_stated| Hint { rate: 1000, is_stated });
+        assert_eq!(sizes(stated, |_| 1000), [1000]);
+        assert_eq!(sizes(stated, |_| 100), [1000, 250]);
+        assert_eq!(sizes(assumed, |sized_for| sized_for.min(8000)), [2500, 6250, 15625]);
+        assert_eq!(
+            sizes(stated, |sized_for| if sized_for < 1000 { 170 } else { 200 }),
+            [1000, 500, 1000]
+        );
+    }
+}
