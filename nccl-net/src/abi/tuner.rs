@@ -2,14 +2,14 @@
 
 use std::ffi::c_int;
 
-use sumcast_nccl_abi::tables::tuner::{Table, V3, V4, V5};
+use sumcast_nccl_abi::tables::tuner::{Table, V2, V3, V4, V5};
 use sumcast_nccl_abi::tables::{Logger, Opaque, Status};
 
 use super::{NAME, answer, close, length, null_pointer, open};
 use crate::error::entry;
 use crate::log;
 use crate::objects::Context;
-use crate::tuner::Tuner;
+use crate::tuner::{Chooser, Tuner};
 
 macro_rules! export {
     ($($symbol:ident: $version:ident = $init:expr, $get_coll_info:expr;)*) => {$(
@@ -27,6 +27,47 @@ export! {
     ncclTunerPlugin_v3: V3 = init,    get_coll_info;
     ncclTunerPlugin_v4: V4 = init,    get_coll_info_v4;
     ncclTunerPlugin_v5: V5 = init_v5, get_coll_info_v4;
+}
+
+#[unsafe(no_mangle)]
+static ncclTunerPlugin_v2: V2 = Table {
+    name: NAME,
+    init: Some(init_v2),
+    get_coll_info: Some(get_coll_info_v2),
+    finalize: Some(close::<Chooser>),
+};
+
+unsafe extern "C" fn init_v2(
+    ranks: usize,
+    nodes: usize,
+    logger: Option<Logger>,
+    chooser: *mut Opaque,
+) -> Status {
+    entry(|| {
+        log::install(logger);
+        // SAFETY: NCCL gives a place for the answer.
+        unsafe { answer(chooser, Context::NONE.publish(Chooser::new(ranks, nodes))) }
+    })
+}
+
+unsafe extern "C" fn get_coll_info_v2(
+    chooser: Opaque,
+    collective: c_int,
+    bytes: usize,
+    has_collnet: c_int,
+    _has_nvls: c_int,
+    _pipelined: c_int,
+    algorithm: *mut c_int,
+    protocol: *mut c_int,
+    _channels: *mut c_int,
+) -> Status {
+    // SAFETY: NCCL passes an open tuner, and gives places for the answers.
+    entry(|| unsafe {
+        let choice = open::<Chooser>(chooser)?.choose(collective, bytes, has_collnet == 1);
+        let Some((row, column)) = choice else { return Ok(()) };
+        answer(algorithm, row as c_int)?;
+        answer(protocol, column as c_int)
+    })
 }
 
 unsafe extern "C" fn init(

@@ -3,7 +3,9 @@
 //!
 //! Ranks that chose differently would hang. So the answer rests only on what all of them have
 //! alike: never on a link, on whether this rank has joined a group, or on a setting of ours that
-//! may differ. With different wires no group forms, and NCCL offers no CollNet.
+//! may differ. With different wires or servers no group forms, and NCCL offers no CollNet.
+
+mod chooser;
 
 use std::ffi::c_int;
 use std::sync::Once;
@@ -17,6 +19,7 @@ use sumcast_nccl_settings::Environment;
 
 use crate::caller::{self, Caller};
 use crate::{collnet, devices, fallback, log};
+pub use chooser::Chooser;
 
 /// Below this latency counts for more than bytes, and NCCL's own model decides.
 const LARGE: usize = 256 << 10;
@@ -40,6 +43,7 @@ pub struct Tuner {
     caller: Caller,
     /// Whether every rank is known to have just one device.
     has_one_nic: bool,
+    has_servers: bool,
     /// Whether a narrow wire rounds large sums.
     rounds: bool,
     warned: Once,
@@ -52,6 +56,7 @@ enum Bypass {
     UnequalNodes,
     UncheckedChain,
     SeveralNics,
+    NoServers,
     Slower,
 }
 
@@ -62,7 +67,8 @@ impl Tuner {
             matches!(Wire::from_lookup(&|name| environment.get(name)), Ok(Some(Wire::Narrow(_))));
         let is_count_shared = environment.integer("NCCL_IGNORE_COLLNET_MISMATCH").unwrap_or(0) == 0;
         let has_one_nic = is_count_shared && devices::count() == 1;
-        Self { ranks, nodes, caller: caller::get(), has_one_nic, rounds, warned: Once::new() }
+        let (caller, has_servers) = (caller::get(), collnet::lists_servers(&environment));
+        Self { ranks, nodes, caller, has_one_nic, has_servers, rounds, warned: Once::new() }
     }
 
     /// `costs` has a row of `protocols` times for each algorithm, negative where it cannot run.
@@ -115,6 +121,9 @@ impl Tuner {
             // Their tables may differ, since each node judges its own chain.
             _ if !self.ranks.is_multiple_of(self.nodes) => Some(Bypass::UnequalNodes),
             COLLNET_CHAIN if !self.is_at_least(CHECKS_CHAINS) => Some(Bypass::UncheckedChain),
+            // NCCL never compares the nodes' verdicts on their chains, and unlike ones would hang.
+            // With no servers the ring sends no more, so nothing is worth that risk.
+            COLLNET_CHAIN if !self.has_servers => Some(Bypass::NoServers),
             // All chains may start at one GPU and use its NIC alone, which their cost does not show.
             COLLNET_CHAIN if !self.has_one_nic => Some(Bypass::SeveralNics),
             _ => None,
@@ -132,7 +141,7 @@ impl Tuner {
             "a communicator of {ranks} ranks on {nodes} nodes all-reduces without Sumcast, as {cause}"
         );
         // With no servers NCCL's ring sends no more than worker shards do, over our net table.
-        if collnet::is_enabled(&environment) && collnet::lists_servers(&environment) {
+        if collnet::is_enabled(&environment) && self.has_servers {
             fallback::note(&text);
             tracing::warn!(target: log::WHOLE_JOB, "{text}");
         } else {
@@ -160,6 +169,7 @@ impl Tuner {
                 "CollNet's chain may use only one of a node's NICs. If just one is fast, name it in \
                  NCCL_SOCKET_IFNAME or NCCL_IB_HCA"
             }
+            Bypass::NoServers => "nodes with several GPUs use CollNet's chain only with servers",
             Bypass::Slower => {
                 "NCCL's model finds CollNet slower than its other algorithms on these nodes"
             }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use sumcast_nccl_abi::loader::{self, Costs};
-use sumcast_nccl_abi::tables::tuner::PROTOCOLS;
+use sumcast_nccl_abi::tables::tuner::{LL, PROTOCOLS, RING, TREE};
 
 use super::*;
 
@@ -30,6 +30,11 @@ fn layouts() -> impl Iterator<Item = Layout> {
     include_str!("layouts.jsonl").lines().map(|line| serde_json::from_str(line).unwrap())
 }
 
+fn tuner(ranks: usize, caller: Caller) -> Tuner {
+    let (nodes, warned) = (NODES, Once::new());
+    Tuner { ranks, nodes, caller, has_one_nic: true, has_servers: true, rounds: false, warned }
+}
+
 impl Layout {
     fn is_chain_connected(&self) -> bool {
         self.chain_heads.iter().all(|head| self.heads.contains(head))
@@ -37,9 +42,7 @@ impl Layout {
 
     /// The algorithm that NCCL then runs.
     fn tune(&self, caller: Caller, ranks: usize, size: usize) -> (usize, Option<Bypass>) {
-        let has_one_nic = self.nics == 1;
-        let tuner =
-            Tuner { ranks, nodes: NODES, caller, has_one_nic, rounds: false, warned: Once::new() };
+        let tuner = Tuner { has_one_nic: self.nics == 1, ..tuner(ranks, caller) };
         let mut costs = self.costs[size];
         if tuner.is_at_least(CHECKS_CHAINS) && !self.is_chain_connected() {
             costs[COLLNET_CHAIN] = [UNAVAILABLE; PROTOCOLS];
@@ -109,11 +112,41 @@ fn unequal_nodes_get_no_collnet_at_any_size() {
 #[test]
 fn a_narrow_wire_keeps_small_all_reduces_away_from_collnet() {
     let chosen = [(false, 65_535), (true, 65_535), (true, 65_536)].map(|(rounds, bytes)| {
-        let (caller, warned) = (Caller::Unknown, Once::new());
-        let tuner = Tuner { ranks: 4, nodes: 4, caller, has_one_nic: true, rounds, warned };
+        let tuner = Tuner { rounds, ..tuner(NODES, Caller::Unknown) };
         let mut costs = [9.0; 4 * PROTOCOLS];
         tuner.choose(bytes, &mut costs, PROTOCOLS);
         costs[COLLNET_CHAIN * PROTOCOLS + SIMPLE] >= 0.0
     });
     assert_eq!(chosen, [true, false, true]);
+}
+
+#[test]
+fn with_no_servers_nodes_agree_whatever_each_found_of_its_chain() {
+    for layout in layouts() {
+        let tuner = Tuner { has_servers: false, ..tuner(NODES * layout.gpus, CALLERS[2]) };
+        for (bytes, connected) in SIZES.into_iter().zip(layout.costs) {
+            let mut tables = [connected; 2];
+            tables[1][COLLNET_CHAIN] = [UNAVAILABLE; PROTOCOLS];
+            for costs in &mut tables {
+                tuner.choose(bytes, costs.as_flattened_mut(), PROTOCOLS);
+            }
+            assert_eq!(tables[0], tables[1], "{}, {bytes} bytes", layout.name);
+        }
+    }
+}
+
+#[test]
+fn with_no_cost_table_only_what_the_user_allows_is_named() {
+    for (variable, list, expected) in [
+        ("NCCL_ALGO", "^NVLS", Some((TREE, LL))),
+        ("NCCL_ALGO", "ring,collnetchain", Some((RING, SIMPLE))),
+        ("NCCL_PROTO", "^LL", Some((RING, SIMPLE))),
+        ("NCCL_ALGO", "CollNetChain", None),
+        ("NCCL_ALGO", "^CollNetChain", None),
+        ("NCCL_PROTO", "LL", None),
+    ] {
+        let lookup = |name: &str| (name == variable).then(|| list.to_owned());
+        let chooser = Chooser::with(tuner(8 * NODES, Caller::Nccl(22_105)), &lookup);
+        assert_eq!(chooser.choose(ALL_REDUCE, 8, true), expected, "{variable}={list}");
+    }
 }

@@ -50,6 +50,25 @@ fn an_unknown_nccl_gets_no_chain_on_nodes_with_several_gpus() {
 }
 
 #[test]
+fn version_2_names_the_chain_for_one_gpu_a_node_and_never_leaves_it_to_several() {
+    let plugin = Plugin::open(&ARTIFACTS.plugin, None).unwrap();
+    for (shape, collective, bytes, has_collnet, expected) in [
+        ((4, 4), ALL_REDUCE, LARGE, true, Some((COLLNET_CHAIN, SIMPLE))),
+        ((32, 4), ALL_REDUCE, 8, true, Some((TREE, LL))),
+        ((32, 4), ALL_REDUCE, 1 << 20, true, Some((TREE, SIMPLE))),
+        ((32, 4), ALL_REDUCE, LARGE, true, Some((RING, SIMPLE))),
+        ((4, 4), ALL_REDUCE, 8, true, None),
+        ((4, 4), ALL_REDUCE, LARGE, false, None),
+        ((32, 4), ALL_REDUCE, LARGE, false, None),
+        ((32, 4), ALL_GATHER, LARGE, true, None),
+        ((8, 1), ALL_REDUCE, LARGE, true, None),
+    ] {
+        let named = plugin.ask_tuner_v2(shape, collective, bytes, has_collnet).unwrap();
+        assert_eq!(named, expected, "{shape:?}, {bytes} bytes");
+    }
+}
+
+#[test]
 fn all_else_is_left_to_nccl() {
     let with_collnet = costs(&[(COLLNET_CHAIN, 100.0), (COLLNET_DIRECT, 100.0)]);
     for (shape, collective, bytes, before) in [

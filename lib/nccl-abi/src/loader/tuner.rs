@@ -10,8 +10,9 @@ use libloading::os::unix::Library;
 use super::log::logger;
 use super::{Error, Plugin};
 use crate::tables::Opaque;
-use crate::tables::tuner::{ALGORITHMS, PROTOCOLS, V3, V4, V5};
+use crate::tables::tuner::{ALGORITHMS, PROTOCOLS, V2, V3, V4, V5};
 
+/// Those that take a cost table.
 pub const TUNER_VERSIONS: RangeInclusive<u32> = 3..=5;
 
 /// The doubles in `ncclTunerConstants_v5_t`, which a tuner may change.
@@ -107,6 +108,39 @@ impl Tuner {
         let cells = costs.as_flattened().iter().enumerate().filter(|(_, cost)| **cost >= 0.0);
         let (cell, _) = cells.min_by(|a, b| a.1.total_cmp(b.1))?;
         Some((cell / PROTOCOLS, cell % PROTOCOLS))
+    }
+}
+
+impl Plugin {
+    /// The algorithm and protocol that a new v2 tuner names, if it does not leave them to NCCL.
+    pub fn ask_tuner_v2(
+        &self,
+        (ranks, nodes): (usize, usize),
+        collective: c_int,
+        bytes: usize,
+        has_collnet: bool,
+    ) -> Result<Option<(usize, usize)>, Error> {
+        let address = self.symbol("ncclTunerPlugin", 2);
+        let address = address.ok_or_else(|| Error::NoTable("ncclTunerPlugin_v2".into()))?;
+        let (mut context, mut algorithm, mut protocol, mut channels) = (null_mut(), -1, -1, 0);
+        // SAFETY: NCCL's ABI fixes the symbol's type, and the pointers are to locals.
+        unsafe {
+            let table = address.cast::<V2>().read();
+            call!(table.init(ranks, nodes, logger(), &mut context))?;
+            let outcome = call!(table.get_coll_info(
+                context,
+                collective,
+                bytes,
+                has_collnet.into(),
+                0,
+                1,
+                &mut algorithm,
+                &mut protocol,
+                &mut channels
+            ));
+            call!(table.finalize(context)).and(outcome)?;
+        }
+        Ok(usize::try_from(algorithm).ok().zip(usize::try_from(protocol).ok()))
     }
 }
 

@@ -46,6 +46,7 @@ fn collnet_tables() {
 
 #[test]
 fn tuner_tables() {
+    assert_eq!(places!(tuner::V2: init, get_coll_info, finalize), [1, 2, 3, 4]);
     assert_eq!(places!(tuner::V3: init, get_coll_info, finalize), [1, 2, 3, 4]);
     assert_eq!(places!(tuner::V4: init, get_coll_info, finalize), [1, 2, 3, 4]);
     assert_eq!(places!(tuner::V5: init, get_coll_info, finalize), [1, 2, 3, 4]);

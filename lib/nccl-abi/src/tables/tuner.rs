@@ -1,4 +1,4 @@
-//! `ncclTuner_v3_t` to `ncclTuner_v5_t`, exported as `ncclTunerPlugin_vN`: the versions that pass
+//! `ncclTuner_v2_t` to `ncclTuner_v5_t`, exported as `ncclTunerPlugin_vN`. From v3 on they pass
 //! a cost table. An NCCL that knows v6 also takes v5.
 
 use std::ffi::c_int;
@@ -13,16 +13,32 @@ pub struct Table<Init, GetCollInfo> {
     pub finalize: Option<Close>,
 }
 
-pub type V3 = Table<InitV3, GetCollInfoV3>;
-pub type V4 = Table<InitV3, GetCollInfoV4>;
+pub type V2 = Table<InitV2, GetCollInfoV2>;
+pub type V3 = Table<InitV2, GetCollInfoV3>;
+pub type V4 = Table<InitV2, GetCollInfoV4>;
 pub type V5 = Table<InitV5, GetCollInfoV4>;
 
 /// `(ranks, nodes, logger, context)`
-pub type InitV3 = unsafe extern "C" fn(usize, usize, Option<Logger>, *mut Opaque) -> Status;
+pub type InitV2 = unsafe extern "C" fn(usize, usize, Option<Logger>, *mut Opaque) -> Status;
 /// `(context, communicator id, ranks, nodes, logger, NVLink domains, model constants)`
 pub type InitV5 =
     unsafe extern "C" fn(*mut Opaque, u64, usize, usize, Option<Logger>, Opaque, Opaque) -> Status;
 
+/// `(context, collective, bytes, has CollNet, has NVLS, pipelined operations, algorithm, protocol,
+/// channels)`
+///
+/// The last three are answers. NCCL chooses those that are left alone, and checks none that is set.
+pub type GetCollInfoV2 = unsafe extern "C" fn(
+    Opaque,
+    c_int,
+    usize,
+    c_int,
+    c_int,
+    c_int,
+    *mut c_int,
+    *mut c_int,
+    *mut c_int,
+) -> Status;
 /// `(context, collective, bytes, pipelined operations, costs, algorithms, protocols, channels)`
 ///
 /// The header declares the costs as `float**`, but NCCL passes a flat `float[algorithms][protocols]`.
@@ -55,6 +71,7 @@ pub const NVLS_TREE: usize = 5;
 pub const ALGORITHMS: usize = 7;
 
 // Its columns are LL, LL128 and Simple.
+pub const LL: usize = 0;
 pub const SIMPLE: usize = 2;
 pub const PROTOCOLS: usize = 3;
 
