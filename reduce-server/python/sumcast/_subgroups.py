@@ -81,16 +81,25 @@ def _patch() -> None:
     def avoids_splits() -> bool:
         return c10d._sumcast_vote is not None and c10d._sumcast_vote.avoids_splits()
 
+    # Other libraries call it too, with PyTorch's names for its parameters.
     def make_unsplit(
-        size: int, rank: int, ranks: Any, backend: Any, store: Any, *rest: Any, **options: Any
+        group_size: int,
+        group_rank: int,
+        global_ranks_in_group: Any,
+        backend: Any,
+        store: Any,
+        *rest: Any,
+        **options: Any,
     ) -> Any:
         def make() -> Any:
-            return make_group(size, rank, ranks, backend, store, *rest, **options)
+            return make_group(
+                group_size, group_rank, global_ranks_in_group, backend, store, *rest, **options
+            )
 
         if not c10d.is_initialized():
             is_nccl = "nccl" in str(backend) or backend == "undefined"
             splits = is_nccl and options.get("device_id") is not None and hasattr(store, "check")
-            c10d._sumcast_vote = _Vote(store, rank, size) if splits else None
+            c10d._sumcast_vote = _Vote(store, group_rank, group_size) if splits else None
             return make()
         if not avoids_splits():
             return make()

@@ -15,14 +15,15 @@ is_initialized = lambda: world is not None
 _get_default_group = lambda: world
 get_rank = lambda: 0
 _get_split_source = None
-def _new_process_group_helper(size, rank, ranks, backend, store, device_id=None):
+def _new_process_group_helper(group_size, group_rank, global_ranks_in_group, backend, store, device_id=None):
     return 'split' if world and world.bound_device_id else 'new'
 def init_process_group(store, device_id):
     global world
     _new_process_group_helper(2, 0, [], 'nccl', store, device_id=device_id)
     world = SimpleNamespace(bound_device_id=device_id)
 def new_group(ranks, **_):
-    return _new_process_group_helper(len(ranks), 0, ranks, 'nccl', None)
+    return _new_process_group_helper(
+        group_size=len(ranks), group_rank=0, global_ranks_in_group=ranks, backend='nccl', store=None)
 ";
 const TORCH: &str = "
 from types import SimpleNamespace
