@@ -1,5 +1,6 @@
 //! `reduce-server run`: prepares a job's environment, and then becomes its launcher.
 
+mod accelerate;
 pub mod conflicts;
 mod container;
 mod deepspeed;
@@ -87,7 +88,10 @@ fn prepare(args: &Args, job: &mut Job) -> Result<bool> {
     let is_direct = launcher == Launcher::Local && container.is_none();
     job.assigned = launcher.assignments(job);
     job.assigned.extend(container.iter().flat_map(|it| it.assignments(&job.words)));
-    let env_file = EnvFile::read(job, &script, is_direct)?;
+    let is_under_accelerate = accelerate::runs_deepspeed(job, &script);
+    let has_deepspeed = is_under_accelerate || script.runs("deepspeed", &[]);
+    let knows_env_file = has_deepspeed && is_direct && !script.has_shell;
+    let env_file = knows_env_file.then(|| EnvFile::read(job)).transpose()?;
 
     let is_for_all_hosts = launcher != Launcher::Local;
     let Some(Prepared { plugin, is_strict, has_servers }) =
@@ -98,17 +102,24 @@ fn prepare(args: &Args, job: &mut Job) -> Result<bool> {
     let obstacle = reach::obstacle(&script, launcher, container.is_some());
     conflicts::report(obstacle.iter(), is_strict)?;
     if let Some(plugin) = plugin.as_ref().filter(|_| container.is_none()) {
-        let is_kept = obstacle.is_none() && script.keeps_library_path();
+        let is_kept = obstacle.is_none()
+            && script.keeps_library_path()
+            && launcher.may_carry(job, loader::LIBRARY_PATH);
         loader::name_plugin(job, plugin, |path| match &env_file {
             Some(file) => is_kept && file.takes_library_path(path),
-            None => is_kept && !(is_direct && deepspeed::may_run(&script)),
+            None => is_kept && !(is_direct && has_deepspeed),
         });
     }
     // In a container the host's search path would replace the image's.
     if has_servers && container.is_none() {
-        subgroups::add_hook(job, args.dry_run);
+        subgroups::add_hook(job, launcher, args.dry_run);
     }
-    let spare_token = token::keep_off_command_lines(job, &script)?;
+    if is_under_accelerate || env_file.as_ref().is_some_and(EnvFile::has_token) {
+        token::replace_by_file(job, args.dry_run)?;
+    }
+    // DeepSpeed drops the token, and behind a shell any launcher may.
+    let may_drop_token = has_deepspeed || script.has_shell;
+    let spare_token = may_drop_token.then(|| token::spare_file(job, args.dry_run)).flatten();
     variables::pack(job, spare_token);
     if let Some(file) = env_file {
         file.extend(job)?;

@@ -39,6 +39,9 @@ impl Environment {
         if environment.get("SUMCAST_TOKEN").is_some_and(|token| !token.is_empty()) {
             packed.remove("SUMCAST_TOKEN_FILE");
         }
+        environment
+            .fallbacks
+            .retain(|name, _| !env::var(name).is_ok_and(|it| it == packed::REFERENCE));
         packed.extend(environment.fallbacks);
         environment.fallbacks = packed;
         environment
@@ -58,7 +61,7 @@ impl Environment {
     /// The value without the space around it: NCCL copies its files into the environment as they
     /// are, carriage returns included.
     pub fn get(&self, name: &str) -> Option<String> {
-        match env::var_os(name) {
+        match env::var_os(name).filter(|value| value != packed::REFERENCE) {
             Some(value) => Some(value.to_string_lossy().trim().to_owned()),
             None => self.fallbacks.get(name).cloned(),
         }

@@ -8,6 +8,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 pub const VARIABLE: &str = "NCCL_SUMCAST_SETTINGS";
+/// Stands for a variable's packed value, where a launcher would let a shell read the value itself.
+pub const REFERENCE: &str = "@packed";
 
 pub fn pack<'a>(variables: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let entries = variables.into_iter().map(|(name, value)| format!("{name}={value}\0"));

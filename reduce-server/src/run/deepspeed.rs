@@ -6,10 +6,10 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use sumcast_nccl_settings::packed;
 
 use super::job::{Job, is_setting};
 use super::loader::LIBRARY_PATH;
-use super::script::Script;
 
 const FILE_VARIABLE: &str = "DS_ENV_FILE";
 const MAX_FILE_LEN: u64 = 16 << 20;
@@ -17,17 +17,10 @@ const MAX_FILE_LEN: u64 = 16 << 20;
 /// The user's entries. DeepSpeed gets a copy with ours, so their files stay as they are.
 pub struct EnvFile(BTreeMap<String, String>);
 
-pub fn may_run(script: &Script) -> bool {
-    script.runs("deepspeed", &[]) || script.runs("accelerate", &["launch"])
-}
-
 impl EnvFile {
-    /// Gives none unless DeepSpeed would run on this host and in this folder, where its own files are
-    /// known. Their settings become the job's.
-    pub fn read(job: &mut Job, script: &Script, is_direct: bool) -> Result<Option<Self>> {
-        if !is_direct || script.has_shell || !may_run(script) {
-            return Ok(None);
-        }
+    /// Reads DeepSpeed's files as it would on this host and in this folder. Their settings become the
+    /// job's.
+    pub fn read(job: &mut Job) -> Result<Self> {
         let name = job.get(FILE_VARIABLE).unwrap_or_else(|| ".deepspeed_env".into());
         let mut entries = BTreeMap::new();
         let folders = job.get("HOME").into_iter().chain([".".into()]);
@@ -40,19 +33,39 @@ impl EnvFile {
         }
         let settings = entries.iter().filter(|(name, _): &(&String, &String)| is_setting(name));
         job.inherited.extend(settings.map(|(name, value)| (name.clone(), value.clone())));
-        Ok(Some(Self(entries)))
+        Ok(Self(entries))
     }
 
+    pub fn has_token(&self) -> bool {
+        self.0.contains_key("SUMCAST_TOKEN")
+    }
+
+    /// Only the user's own entry is extended: a new one would replace what the other hosts set.
     pub fn takes_library_path(&self, value: &str) -> bool {
-        is_plain(value) && !self.0.contains_key(LIBRARY_PATH)
+        is_plain(value) && self.0.contains_key(LIBRARY_PATH)
     }
 
     pub fn extend(self, job: &mut Job) -> Result<()> {
         let Self(mut entries) = self;
-        // These travel packed, and the token as a file's name.
+        // The token travels as a file's name.
         entries.retain(|name, _| !name.starts_with("SUMCAST_"));
+        // They are packed too, but only a variable of its own outranks nccl.conf.
+        let exported = job.names_to_forward();
+        for (name, value) in job.settings() {
+            if exported.iter().any(|it| it == name) {
+                let value = if is_plain(&value) { value } else { packed::REFERENCE.into() };
+                entries.insert(name.into(), value);
+            }
+        }
+        if job.carried.contains(LIBRARY_PATH)
+            && let Some(list) = entries.get_mut(LIBRARY_PATH)
+            && let Some(plugin) = job.added.get("SUMCAST_PLUGIN")
+            && let Some((folder, _)) = plugin.rsplit_once('/')
+        {
+            *list = format!("{folder}:{list}");
+        }
         for (name, value) in &job.added {
-            if name.starts_with("NCCL_") || name == LIBRARY_PATH {
+            if name.starts_with("NCCL_") {
                 ensure!(
                     is_plain(value),
                     "DeepSpeed would let a shell read {name}={value}: use only letters, digits \

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use sumcast_allreduce::Settings;
-use sumcast_nccl_settings::Environment;
+use sumcast_nccl_settings::{Environment, packed};
 
 use super::watcher;
 
@@ -18,7 +18,7 @@ pub fn is_setting(name: &str) -> bool {
     known && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Job {
     pub words: Vec<OsString>,
     /// What `run` adds to its own environment.
@@ -38,6 +38,7 @@ impl Job {
     pub fn new(words: Vec<OsString>) -> Self {
         let inherited = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter(|(_, value): &(String, String)| value != packed::REFERENCE)
             .collect();
         Self { words, inherited, configured: Environment::load(), ..Self::default() }
     }

@@ -86,12 +86,36 @@ impl Launcher {
 
     pub fn forward(self, job: &mut Job) {
         let names = job.names_to_forward();
+        if let Some(advice) = self.add_names(job, &names) {
+            warn!("{advice}");
+        }
+    }
+
+    /// Whether this host's value of a search path may go to the ranks. Under MPI it would replace
+    /// what the other hosts' start-up files set, so there only if it already does.
+    pub fn may_carry(self, job: &Job, name: &str) -> bool {
+        let with = |names: &[String]| {
+            let mut trial = job.clone();
+            self.add_names(&mut trial, names);
+            (trial.words, trial.added)
+        };
+        let is_forwarded = || with(&[name.into()]) == with(&[]);
         match self {
-            Self::OpenMpi(at) => open_mpi::forward(job, at, &names),
-            Self::Hydra(at) => hydra::forward(&mut job.words, at, &names),
-            Self::Slurm(at) => slurm::forward(job, at, &names),
+            Self::OpenMpi(_) => is_forwarded(),
+            Self::Hydra(_) => job.inherited.contains_key(name) && is_forwarded(),
+            Self::Slurm(_) | Self::Local => true,
+        }
+    }
+
+    /// Returns what the user has yet to do.
+    fn add_names(self, job: &mut Job, names: &[String]) -> Option<String> {
+        match self {
+            Self::OpenMpi(at) => return open_mpi::forward(job, at, names),
+            Self::Hydra(at) => hydra::forward(&mut job.words, at, names),
+            Self::Slurm(at) => slurm::forward(job, at, names),
             Self::Local => {}
         }
+        None
     }
 }
 

@@ -9,6 +9,8 @@ use std::path::Path;
 use super::launcher::program_name;
 
 const SHELLS: [&str; 5] = ["bash", "dash", "ksh", "sh", "zsh"];
+/// The rest of such a command only names programs.
+const MENTIONS: [&str; 3] = ["echo", "import", "install"];
 const MAX_SCRIPT_LEN: u64 = 256 << 10;
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -34,8 +36,11 @@ impl Script {
     /// Whether anything seems to run `program`, with one of `verbs` after it if there are any.
     pub fn runs(&self, program: &str, verbs: &[&str]) -> bool {
         let in_line = |line: &String| {
-            let words = line.split(|c: char| c.is_whitespace() || ";&|()`'\"".contains(c));
-            position(&Vec::from_iter(words.filter(|word| !word.is_empty())), program, verbs)
+            line.split([';', '&', '|', '(', ')', '`']).find_map(|command| {
+                let words = command.split(|c: char| c.is_whitespace() || "'\"".contains(c));
+                let words = words.take_while(|word| !MENTIONS.contains(word));
+                position(&Vec::from_iter(words.filter(|word| !word.is_empty())), program, verbs)
+            })
         };
         self.position(program, verbs).or_else(|| self.lines.iter().find_map(in_line)).is_some()
     }
@@ -43,6 +48,11 @@ impl Script {
     /// Likewise, among the command's own words.
     pub fn position(&self, program: &str, verbs: &[&str]) -> Option<usize> {
         position(&Vec::from_iter(self.words.iter().map(String::as_str)), program, verbs)
+    }
+
+    /// Its words and lines, each on a line.
+    pub fn text(&self) -> String {
+        [&self.words[..], &self.lines].concat().join("\n")
     }
 
     /// Whether a folder in the library path stays there, once `run` has also put it into each
@@ -58,6 +68,7 @@ impl Script {
             ["-u", "--unset", "-genv", "-env"].contains(&&*pair[0]) && pair[1] == LIBRARY_PATH
                 || pair[1].starts_with('-') && pair[1].contains(&assignment)
                 || pair[1].contains(&format!(",{assignment}"))
+                || pair[0] == "mca_base_env_list" && pair[1].contains(&format!(";{assignment}"))
         };
         !self.lines.iter().any(resets) && !self.words.windows(2).any(replaces)
     }
@@ -83,18 +94,21 @@ fn is_shell(word: &str) -> bool {
     SHELLS.contains(&program_name(word.as_ref()))
 }
 
-fn shell_script(path: &Path) -> Option<String> {
+pub fn read_start(path: &Path) -> Option<String> {
     // Opening a pipe would take the job's input.
     let file = path.is_file().then(|| File::open(path).ok())??;
     let mut bytes = Vec::new();
     file.take(MAX_SCRIPT_LEN).read_to_end(&mut bytes).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+fn shell_script(path: &Path) -> Option<String> {
+    let text = read_start(path)?;
     let interpreter = text.lines().next()?.strip_prefix("#!").unwrap_or_default();
     let has_suffix = path.extension().is_some_and(|suffix| suffix == "sh");
     // pip and uv start Python's programs so where the interpreter's path is long or may move.
     let is_python = text.contains("\n'''exec'");
-    (!is_python && (has_suffix || interpreter.split_whitespace().any(is_shell)))
-        .then(|| text.into())
+    (!is_python && (has_suffix || interpreter.split_whitespace().any(is_shell))).then_some(text)
 }
 
 #[cfg(test)]
@@ -117,6 +131,8 @@ mod tests {
             (path, true),
             ("uv run -- /venv/bin/deepspeed t.py", true),
             ("bash -c cd~x;deepspeed~t.py", true),
+            ("bash -c pip~install~x~&&~deepspeed~t.py", true),
+            ("bash -c pip~install~deepspeed~&&~torchrun~t.py", false),
             ("torchrun t.py --strategy deepspeed --deepspeed ds.json", false),
             ("python t.py --note=with~deepspeed~later", false),
         ] {
@@ -131,6 +147,7 @@ mod tests {
             ("sh -c LD_LIBRARY_PATH=/a:${LD_LIBRARY_PATH}~app", true),
             ("sh -c LD_LIBRARY_PATH=/a~app", false),
             ("sh -c unset~LD_LIBRARY_PATH;~app", false),
+            ("mpirun --mca mca_base_env_list X;LD_LIBRARY_PATH=/a app", false),
             ("env -u LD_LIBRARY_PATH app", false),
             ("srun --export ALL,LD_LIBRARY_PATH=/a app", false),
         ] {

@@ -7,14 +7,20 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::path::Path;
 
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::job::Job;
+use super::launcher::Launcher;
 
 const HOOK: &str = include_str!("../../python/sumcast/_subgroups.py");
 const SEARCH_PATH: &str = "PYTHONPATH";
 
-pub fn add_hook(job: &mut Job, is_dry_run: bool) {
+pub fn add_hook(job: &mut Job, launcher: Launcher, is_dry_run: bool) {
+    if !launcher.may_carry(job, SEARCH_PATH) {
+        return info!(
+            "PyTorch's subgroups may bypass the servers unless you forward {SEARCH_PATH}"
+        );
+    }
     let Some(home) = job.get("HOME").filter(|home| home.starts_with('/') && !home.contains(':'))
     else {
         return;

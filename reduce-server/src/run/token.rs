@@ -5,12 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::{AccessFlags, access};
 use tracing::info;
 
-use super::deepspeed;
+use super::exec::write_private;
 use super::job::Job;
-use super::script::Script;
 
 const ASSIGNMENT: &str = "SUMCAST_TOKEN=";
 
@@ -22,44 +20,48 @@ pub fn use_file(job: &mut Job, path: &str) {
     }
 }
 
-/// DeepSpeed would put the token on its command line, and so gets only the name of a file.
-///
-/// Behind a shell any launcher may drop the token. Then this gives a file to fall back on.
-pub fn keep_off_command_lines(job: &mut Job, script: &Script) -> Result<Option<String>> {
-    let Some(token) = job.get("SUMCAST_TOKEN") else { return Ok(None) };
-    let given = job.get("SUMCAST_TOKEN_FILE");
-    if !deepspeed::may_run(script) {
-        return Ok((script.has_shell && given.is_none()).then(|| store(job, &token)).flatten());
-    }
-    let path = given.or_else(|| {
-        store(job, &token).inspect(|path| {
+/// Where DeepSpeed would put the token on its command line, it gets only the name of a file.
+pub fn replace_by_file(job: &mut Job, is_dry_run: bool) -> Result<()> {
+    let Some(token) = job.get("SUMCAST_TOKEN") else { return Ok(()) };
+    let path = match job.get("SUMCAST_TOKEN_FILE") {
+        Some(given) => given,
+        None => {
+            let path = store(job, &token, is_dry_run)
+                .context("DeepSpeed would show the token to other users: pass --token-file")?;
             info!(
                 "the ranks read the token from {path}; pass --token-file unless all hosts share it"
             );
-        })
-    });
-    let path =
-        path.context("this launcher would show the token to other users: pass --token-file")?;
+            path
+        }
+    };
     use_file(job, &path);
-    Ok(None)
+    Ok(())
+}
+
+/// A file for ranks whose launcher drops the token. Most need none, so the job starts without it.
+pub fn spare_file(job: &Job, is_dry_run: bool) -> Option<String> {
+    let token = job.get("SUMCAST_TOKEN").filter(|_| job.get("SUMCAST_TOKEN_FILE").is_none())?;
+    let stored = store(job, &token, is_dry_run);
+    stored
+        .inspect_err(|error| info!("{error:#}; pass --token-file if the launcher drops the token"))
+        .ok()
 }
 
 /// The user's private file with this token, which is in the home folder because clusters share that.
-fn store(job: &mut Job, token: &str) -> Option<String> {
-    let home = job.get("HOME").filter(|home| home.starts_with('/'))?;
-    let folder = Path::new(&home).join(".cache/sumcast");
-    if access(home.as_str(), AccessFlags::W_OK).is_err() {
-        return None;
-    }
+fn store(job: &Job, token: &str, is_dry_run: bool) -> Result<String> {
+    let home = job.get("HOME").filter(|home| home.starts_with('/'));
+    let folder = format!("{}/.cache/sumcast", home.context("HOME names no folder for the token")?);
     let mut files = fs::read_dir(&folder).into_iter().flatten().flatten().map(|it| it.path());
-    let stored = files.find(|path| fs::read_to_string(path).is_ok_and(|text| text == token));
-    let path = stored.unwrap_or_else(|| {
-        // The name travels on command lines, so it must say nothing of the token.
-        let path = folder.join(format!("token-{:016x}", fastrand::u64(..)));
-        job.files.push((path.clone(), token.into()));
-        path
-    });
-    path.into_os_string().into_string().ok()
+    if let Some(path) = files.find(|path| fs::read_to_string(path).is_ok_and(|text| text == token))
+    {
+        return Ok(path.to_string_lossy().into());
+    }
+    // The name travels on command lines, so it must say nothing of the token.
+    let path = format!("{folder}/token-{:016x}", fastrand::u64(..));
+    if !is_dry_run {
+        write_private(Path::new(&path), token).with_context(|| format!("cannot write {path}"))?;
+    }
+    Ok(path)
 }
 
 /// Each rank opens the file for itself, whenever a group forms, and perhaps from another folder.

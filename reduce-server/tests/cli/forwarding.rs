@@ -65,23 +65,78 @@ fn the_settings_and_the_token_outlive_a_launcher_that_keeps_only_nccls_variables
 #[test]
 fn deepspeed_gets_a_file_with_the_users_entries_and_no_token() {
     let folder = TempDir::new().unwrap();
-    let own = format!("\u{feff}OWN=a b\r\n\r\nNCCL_DEBUG=INFO\r\nSUMCAST_TOKEN={TOKEN}\r\n");
+    let own = format!(
+        "\u{feff}OWN=a b\r\n\r\nLD_LIBRARY_PATH=/own\r\nNCCL_DEBUG=INFO\r\nSUMCAST_TOKEN={TOKEN}\r\n"
+    );
     fs::write(folder.path().join(".deepspeed_env"), &own).unwrap();
     let show = r#"'''exec' 3>&1; cat "$DS_ENV_FILE"; env; cat "$SUMCAST_TOKEN_FILE" >&2"#;
-    for launcher in ["deepspeed", "accelerate launch"] {
+    for launcher in ["deepspeed", "accelerate launch --deepspeed_hostfile h"] {
         install_stand_in(&folder, launcher.split(' ').next().unwrap(), show);
         let mut job = run(&format!("--no-check --servers [::1] --job $(x) -- ./{launcher} t.py"));
         job.current_dir(&folder).env("TMPDIR", folder.path());
         let printed = job.env("HOME", folder.path()).exits(0);
-        let library_path = format!("LD_LIBRARY_PATH={PLUGIN_FOLDER}\n");
-        let (file, _) = printed.stdout.split_once("OWN=a b\n").unwrap();
-        assert_has(file, &[&library_path, "NCCL_DEBUG=INFO\n", "NCCL_SUMCAST_SETTINGS="]);
+        let library_path = format!("LD_LIBRARY_PATH={PLUGIN_FOLDER}:/own\n");
+        let (file, _) = printed.stdout.split_once("SUMCAST_TOKEN_FILE=").unwrap();
+        assert_has(
+            file,
+            &[&library_path, "OWN=a b\n", "NCCL_DEBUG=INFO\n", "NCCL_SUMCAST_SETTINGS="],
+        );
         assert!(!file.contains(['$', '[']) && !printed.stdout.contains("hunter2"));
         assert!(printed.stderr.contains(TOKEN));
     }
     assert_eq!(fs::read_to_string(folder.path().join(".deepspeed_env")).unwrap(), own);
-    let homeless = dry_run("-- deepspeed t.py").env("SUMCAST_TOKEN", TOKEN).exits(1);
-    assert_has(&homeless.stderr, &["--token-file"]);
+}
+
+#[test]
+fn under_deepspeed_flags_outrank_nccl_conf_and_other_hosts_keep_their_library_path() {
+    let folder = TempDir::new().unwrap();
+    let conf = "SUMCAST_SERVERS=stale\nSUMCAST_JOB=stale\nSUMCAST_THREADS=3\n";
+    fs::write(folder.path().join("conf"), conf).unwrap();
+    let rank = format!("env -i NCCL_CONF_FILE=conf $(cat $DS_ENV_FILE) {PROGRAM} env --no-check");
+    install_stand_in(&folder, "deepspeed", &format!("'''exec' 3>&1; cat $DS_ENV_FILE >&2; {rank}"));
+    let mut job = run("--no-check --servers [::1]:7 --job fresh -- ./deepspeed t.py");
+    job.current_dir(&folder).env("TMPDIR", folder.path()).env("NCCL_CONF_FILE", "conf");
+    let printed = job.exits(0);
+    assert_has(&printed.stdout, &["SUMCAST_SERVERS=[::1]:7\n", "SUMCAST_JOB=fresh\n"]);
+    assert_has(&printed.stderr, &[&format!("NCCL_NET_PLUGIN={}\n", *PLUGIN)]);
+    for own in ["LD_LIBRARY_PATH=", "SUMCAST_THREADS="] {
+        assert!(!printed.stderr.contains(own), "{own}");
+    }
+}
+
+#[test]
+fn the_token_stays_in_the_environment_unless_deepspeed_would_show_it() {
+    let folder = TempDir::new().unwrap();
+    let pdsh = "deepspeed_config:\n  deepspeed_hostfile: h\n  deepspeed_multinode_launcher: pdsh\n";
+    fs::write(folder.path().join("pdsh.yaml"), pdsh).unwrap();
+    fs::write(folder.path().join("local.yaml"), pdsh.replace("pdsh", "standard")).unwrap();
+    fs::create_dir_all(folder.path().join("hf/accelerate")).unwrap();
+    fs::write(folder.path().join("hf/accelerate/default_config.yaml"), pdsh).unwrap();
+    // Not even root can make a folder where a file is.
+    fs::write(folder.path().join(".cache"), "").unwrap();
+    let show = r#"'''exec' 3>&1; printf %s "$SUMCAST_TOKEN""#;
+    install_stand_in(&folder, "accelerate", show);
+    install_stand_in(&folder, "deepspeed", show);
+    install_stand_in(&folder, "srun", r#"'''exec' 3>&1; "$@""#);
+    install_stand_in(&folder, "a.sh", "true pip install deepspeed\n./accelerate launch t.py");
+    install_stand_in(&folder, "b.sh", "C=pdsh.yaml\n./accelerate launch --config_file $C t.py");
+    for (words, hf_home, is_kept) in [
+        ("./srun ./accelerate launch t.py", "", true),
+        ("./deepspeed t.py", "", true),
+        ("./a.sh", "", true),
+        ("./accelerate launch --config_file local.yaml t.py", "hf", true),
+        ("./accelerate launch t.py", "hf", false),
+        ("./accelerate launch --config_file=pdsh.yaml t.py", "", false),
+        ("./b.sh", "", false),
+    ] {
+        let mut job = run(&format!("-- {words}"));
+        job.current_dir(&folder).env("HOME", folder.path()).env("TMPDIR", folder.path());
+        job.env("SUMCAST_TOKEN", TOKEN).env("HF_HOME", hf_home);
+        match is_kept {
+            true => assert_eq!(job.exits(0).stdout, TOKEN, "{words}"),
+            false => assert_has(&job.exits(1).stderr, &["--token-file", "cannot write"]),
+        }
+    }
 }
 
 #[test]

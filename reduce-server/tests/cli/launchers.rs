@@ -5,8 +5,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::run::{PLUGIN_FOLDER, run};
-use crate::support::{Run, clean};
+use crate::run::{PLUGIN, PLUGIN_FOLDER, run};
+use crate::support::{Run, assert_has, clean};
 
 const TOKEN: &str = "correct-horse";
 
@@ -15,9 +15,9 @@ const AGENT: &str = r#"
 while [ "${1#-}" != "$1" ]; do shift; done
 shift
 echo "$*" >> remote-command
-exec env -i PATH="$PATH" HOME="$PWD" TMPDIR="$PWD" sh -c "$*"
+exec env -i PATH="$PATH" HOME="$PWD" TMPDIR="$PWD" LD_LIBRARY_PATH=/there PYTHONPATH=/there sh -c "$*"
 "#;
-const RANK: &str = r#"echo "$SUMCAST_SERVERS $SUMCAST_TOKEN $NCCL_COLLNET_ENABLE $LD_LIBRARY_PATH $NCCL_DEBUG $OWN""#;
+const RANK: &str = r#"echo "$SUMCAST_SERVERS $SUMCAST_TOKEN $NCCL_COLLNET_ENABLE $NCCL_NET_PLUGIN $LD_LIBRARY_PATH $PYTHONPATH $NCCL_DEBUG $OWN""#;
 
 /// What each rank prints. `RANK` in `words` stands for one rank on the other host.
 fn ranks_see(mut mpirun: Command, words: &str, variables: &[(&str, &str)]) -> Vec<String> {
@@ -40,7 +40,7 @@ fn ranks_see(mut mpirun: Command, words: &str, variables: &[(&str, &str)]) -> Ve
 
 #[test]
 fn mpirun_alone_forwards_nothing() {
-    assert_eq!(ranks_see(clean("mpirun"), "RANK", &[]), [""]);
+    assert_eq!(ranks_see(clean("mpirun"), "RANK", &[]), ["/there /there"]);
 }
 
 #[test]
@@ -55,7 +55,16 @@ fn every_rank_gets_the_variables_however_the_user_forwards_theirs() {
         ("mpirun", "--app app", &[], "WARN"),
     ] {
         let command = run(&format!("--no-check --servers a,b:7 -- {launcher}"));
-        let expected = format!("a:8918,b:7 {TOKEN} 1 {PLUGIN_FOLDER} {rest}");
+        let expected = format!("a:8918,b:7 {TOKEN} 1 {} /there /there {rest}", *PLUGIN);
         assert_eq!(ranks_see(command, words, variables), [&*expected; 2], "{words}");
     }
+}
+
+#[test]
+fn search_paths_that_the_user_forwards_are_extended() {
+    let here = [("LD_LIBRARY_PATH", "/here"), ("PYTHONPATH", "/here")];
+    let command = run("--no-check --servers a -- mpirun -x LD_LIBRARY_PATH -x PYTHONPATH");
+    let seen = ranks_see(command, "RANK", &here).concat();
+    let library = format!(" sumcast {PLUGIN_FOLDER}:/here ");
+    assert_has(&seen, &[&library, "/.cache/sumcast/python-", ":/here WARN"]);
 }

@@ -3,20 +3,19 @@
 
 use std::ffi::OsString;
 
-use tracing::warn;
-
 use super::{Job, extend_list, flag, text};
 
 const LIST: &str = "mca_base_env_list";
 const LIST_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
 const DELIMITER: &str = "mca_base_env_list_delimiter";
 
-pub fn forward(job: &mut Job, at: usize, names: &[String]) {
+/// Returns what the user has yet to do.
+pub fn forward(job: &mut Job, at: usize, names: &[String]) -> Option<String> {
     let extended =
         |job: &Job| extend_list(&parameter(job, LIST).unwrap_or_default(), &delimiter(job), names);
     if let Some(position) = parameter_position(&job.words, LIST) {
         job.words[position] = extended(job).into();
-        return;
+        return None;
     }
     // Version 4 applies no `-x` of the command line to the contexts of an app file.
     let app_file = job.words[at..].windows(2).find(|pair| flag(&pair[0]) == Some("app"));
@@ -25,10 +24,7 @@ pub fn forward(job: &mut Job, at: usize, names: &[String]) {
         || app_file.as_ref().is_some_and(|app| app.split_whitespace().any(|word| word == "-x"));
     if job.get(LIST_VARIABLE).is_some() || app_file.is_some() && !uses_x {
         job.set(LIST_VARIABLE, extended(job));
-        return;
-    }
-    if app_file.is_some() {
-        warn!("with Open MPI 4, each line of the app file needs -x {}", names.join(" -x "));
+        return None;
     }
 
     // There each `-x` also holds only for its own context.
@@ -43,6 +39,8 @@ pub fn forward(job: &mut Job, at: usize, names: &[String]) {
         }
         job.words.extend_from_slice(context);
     }
+    let flags = names.join(" -x ");
+    app_file.map(|_| format!("with Open MPI 4, each line of the app file needs -x {flags}"))
 }
 
 /// The items of the list, and of each `-x`.

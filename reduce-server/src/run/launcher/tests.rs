@@ -69,6 +69,24 @@ fn open_mpi_gets_the_names_the_way_the_user_chose() {
 }
 
 #[test]
+fn mpi_carries_a_search_path_only_where_it_already_would() {
+    for (launcher, command, is_set, expected) in [
+        (OpenMpi(0), "mpirun app", true, false),
+        (OpenMpi(0), "mpirun -x P app", false, true),
+        (OpenMpi(0), "mpirun -x P a : b", true, false),
+        (OpenMpi(0), "mpirun --mca mca_base_env_list X app", true, false),
+        (OpenMpi(0), "mpirun --mca mca_base_env_list X;P app", true, true),
+        (Hydra(0), "mpiexec app", true, true),
+        (Hydra(0), "mpiexec app", false, false),
+        (Hydra(0), "mpiexec -genvnone app", true, false),
+        (Hydra(0), "mpiexec --genvlist=P app", true, true),
+    ] {
+        let job = job(command, if is_set { &[("P", "/a")] } else { &[] });
+        assert_eq!(launcher.may_carry(&job, "P"), expected, "{command}, set: {is_set}");
+    }
+}
+
+#[test]
 fn settings_in_the_command_are_seen() {
     for (launcher, command) in [
         (Local, "env NCCL_B=2 torchrun"),
