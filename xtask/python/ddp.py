@@ -92,7 +92,9 @@ def train(seed: int, hook: str, steps: int, stopwatch: Stopwatch) -> dict[str, o
     if hook == "bf16":
         model.register_comm_hook(None, default_hooks.bf16_compress_hook)
     elif hook == "powersgd":
-        state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=4, start_powerSGD_iter=2)
+        state = powerSGD_hook.PowerSGDState(
+            None, matrix_approximation_rank=4, start_powerSGD_iter=2
+        )
         model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     update, seconds = fsdp.adamw(model, fsdp.LEARNING_RATE), []
     for index in range(UNTIMED_STEPS + steps):

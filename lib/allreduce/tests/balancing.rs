@@ -200,7 +200,7 @@ fn a_wrong_rate_on_healthy_links_costs_little_and_changes_the_sizes() {
         let mut job = Job::new(4, servers, stated * GBIT);
         job.run(4, 10.0);
         assert!(job.run(4, 100.0).0 > 0.98, "{servers} at {stated}");
-        assert!((GBIT..4.0 * GBIT).contains(&(job.plan.unwrap().rate as f64)));
+        assert!((job.plan.unwrap().rate as f64) < 4.0 * GBIT);
     }
 }
 

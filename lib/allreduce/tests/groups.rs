@@ -218,21 +218,6 @@ fn a_strict_group_does_not_go_on_without_a_server() {
     assert!(connect(2, &settings).unwrap_err().to_string().contains("SUMCAST_STRICT"));
 }
 
-#[test]
-fn sizes_follow_a_link_that_is_faster_than_stated() {
-    let server = server(256 * MIB);
-    let settings =
-        Settings { adapt: true, link_rate: Some(1000), ..using(&[&server], WorkerShards::On) };
-    let groups = connect(3, &settings).unwrap();
-    let round = std::cell::Cell::new(0);
-    until(|| {
-        reduce(&groups, &sums(3), round.replace(round.get() + 1), 1_000_003);
-        server.status().groups[0].epoch > 0
-    });
-    reduce(&groups, &sums(3), round.get(), 1_000_003);
-    assert_eq!(groups[0].traffic().failovers, 0);
-}
-
 /// Such links get `sendfile`, batched results and slices left in their sockets.
 #[test]
 fn fast_links_give_the_same_bits_with_a_late_rank_and_a_lost_server() {

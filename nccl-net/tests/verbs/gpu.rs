@@ -37,7 +37,7 @@ fn a_replay_and_a_server_with_only_tcp_reach_it_through_the_host() {
 fn the_log_says_what_gives_it_up() {
     let servers = [Server::with(&[AUTO])];
     let job = Job::start(1, &servers, &[("SUMCAST_WIRE", "bf16")]);
-    assert_all_say(&job, &["no GPUDirect, because SUMCAST_WIRE=bf16"]);
+    assert_all_say(&job, &["no GPUDirect, because a narrow SUMCAST_WIRE"]);
     let job = Job::start(1, &servers, &[TCP]);
     assert_all_say(&job, &["SUMCAST_TRANSPORT=tcp gives up RDMA and GPUDirect", "over TCP on lo"]);
 }

@@ -15,7 +15,7 @@ fn trial(block: &Block) -> Result<Option<&str>, String> {
     let comment = block.comment.as_deref().and_then(|comment| comment.split_once(": "));
     match (comment, block.language.as_str()) {
         (_, "") => Err("fence the block, and name its language"),
-        (Some(("not run", _)), _) | (None, "text") => Ok(None),
+        (Some(("not run", _)), _) | (None, "text" | "mermaid") => Ok(None),
         (Some(("test", commands)), _) => Ok(Some(commands)),
         (None, "sh") => Ok(Some(r#". "$BLOCK""#)),
         _ => Err("put <!-- test: COMMANDS --> or <!-- not run: WHY --> above the block"),

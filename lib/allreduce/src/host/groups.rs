@@ -71,8 +71,8 @@ impl Groups {
         })
     }
 
-    pub fn start_threads(&mut self, count: usize) -> io::Result<()> {
-        self.threads.start(count)
+    pub fn start_threads(&mut self) -> io::Result<()> {
+        self.threads.start_all()
     }
 
     pub fn set_share(&mut self, group: &GroupKey, part: f32) {

@@ -73,12 +73,12 @@ struct Shared {
 
 impl Host {
     pub fn start(config: HostConfig) -> io::Result<Self> {
-        let host = Self::start_idle(socket::listen(config.listen)?, config.clone())?;
-        lock(&host.shared.groups).start_threads(config.threads)?;
+        let host = Self::start_idle(socket::listen(config.listen)?, config)?;
+        lock(&host.shared.groups).start_threads()?;
         Ok(host)
     }
 
-    /// Starts each shard thread only once there is a shard for it.
+    /// Has shard threads only while there are shards for them.
     pub(crate) fn start_idle(socket: TcpListener, mut config: HostConfig) -> io::Result<Self> {
         let address = socket.local_addr()?;
         config.listen = address;

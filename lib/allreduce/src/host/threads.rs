@@ -33,6 +33,8 @@ pub struct ShardId {
 pub struct ShardThreads {
     started: Instant,
     threads: Vec<ShardThread>,
+    /// How many there are while they have no shards, and the most.
+    least: usize,
     most: usize,
     /// The NUMA nodes of the RDMA ports, over which the threads are spread.
     homes: Vec<NumaNode>,
@@ -87,6 +89,7 @@ impl ShardThreads {
         Self {
             started: Instant::now(),
             threads: Vec::new(),
+            least: 0,
             most,
             homes,
             trace_capacity: config.trace_capacity.div_ceil(most),
@@ -95,8 +98,14 @@ impl ShardThreads {
         }
     }
 
+    /// Starts all threads, and keeps them.
+    pub fn start_all(&mut self) -> io::Result<()> {
+        self.least = self.most;
+        self.start(self.most)
+    }
+
     /// Starts threads until there are `count`, or the most.
-    pub fn start(&mut self, count: usize) -> io::Result<()> {
+    fn start(&mut self, count: usize) -> io::Result<()> {
         for index in self.threads.len()..count.clamp(1, self.most) {
             let home = self.homes.iter().cycle().nth(index).cloned();
             self.threads.push(ShardThread::start(self.started, self.trace_capacity, home)?);
@@ -179,7 +188,11 @@ impl ShardThreads {
             thread.drivers -= 1;
             thread.shared.lock_fairly().drivers.remove(&id.number)
         };
-        ids.iter().filter_map(take).collect()
+        let drivers = ids.iter().filter_map(take).collect();
+        let busy =
+            self.threads.iter().rposition(|thread| thread.drivers > 0).map_or(0, |last| last + 1);
+        self.threads.truncate(busy.max(self.least));
+        drivers
     }
 
     pub fn trace(&self) -> Vec<TraceSpan> {

@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::wire::control::HostId;
 
-/// A host's share is halved down to this, and then it gets nothing.
-const LEAST_FACTOR: f64 = 0.125;
+/// A host's share is halved down to this, and then it gets nothing. Less would gain about 1%, and
+/// could still hold every window up.
+const LEAST_FACTOR: f64 = 0.25;
 /// How many times its peers' latency marks a host as the bottleneck.
 const OUTLIER: f64 = 2.0;
 /// Stated rates are believed if the group reaches this much of what they promise.
@@ -76,6 +77,8 @@ pub struct Balancer {
     previous: f64,
     usual: f64,
     noise: f64,
+    /// The round after a trial is too good, since a shaper has saved up a burst meanwhile.
+    follows_trial: bool,
     queue: VecDeque<Step>,
     search: Rest,
     recovery: Rest,
@@ -142,11 +145,15 @@ impl Balancer {
         if !self.is_resting() {
             self.search = Rest::default();
         }
-        self.state = State::Watching;
+        (self.state, self.follows_trial) = (State::Watching, false);
         self.queue.clear();
     }
 
     pub fn observe(&mut self, round: &Round) {
+        if std::mem::take(&mut self.follows_trial) {
+            self.recovery.passed += round.time;
+            return;
+        }
         match std::mem::take(&mut self.state) {
             State::Watching => self.watch(round),
             State::Trying(step, bias) => {
@@ -154,8 +161,10 @@ impl Balancer {
                 if (step.is_recovery() && gain >= NO_LOSS) || self.beats(round.rate, CLEAR_GAIN) {
                     self.keep(&step, bias, round.rate);
                 } else if self.beats(round.rate, LEAST_GAIN) {
+                    self.follows_trial = true;
                     return self.state = State::Confirming(step, bias, round.rate);
                 } else {
+                    self.follows_trial = true;
                     return self.give_up(&step, gain, round);
                 }
             }

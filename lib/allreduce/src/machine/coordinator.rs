@@ -190,7 +190,7 @@ impl Coordinator {
             (Report::Measured(measurement), Phase::Running)
                 if self.adjustment.is_none() && self.retuning.is_none() =>
             {
-                let tuning = Some(self.policy.tuning).filter(|_| self.policy.failover);
+                let tuning = self.policy.failover.then_some(&mut self.policy.tuning);
                 match self.steering.measured(rank, measurement, &self.host_table, tuning) {
                     Some(Change::Reweight(weights)) => self.hold(Some(weights)),
                     Some(Change::Replan(tuning)) => self.retune(tuning),

@@ -286,6 +286,15 @@ impl HostTable {
         Geometry::choose(self.rate(tuning), self.ranks(), shards, self.with_round_trip(tuning))
     }
 
+    pub fn gives_same_sizes(&self, one: Tuning, other: Tuning) -> bool {
+        let sizes = |tuning: Tuning| {
+            let loads = self.loads(tuning, &Bias::default(), Shrinkage::NONE);
+            let shards = Vec::from_iter(loads.iter().map(|load| load.shards));
+            (self.geometry(tuning), shards, tuning.threads(self.rate(tuning) as f64))
+        };
+        sizes(one) == sizes(other)
+    }
+
     /// Stops using the hosts that are draining, if there are others.
     pub fn retire_draining(&mut self) {
         if self.has_usable() {

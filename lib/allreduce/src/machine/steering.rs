@@ -88,13 +88,13 @@ impl Steering {
         std::mem::take(&mut self.cuts)
     }
 
-    /// `tuning` is none if the group cannot make another plan.
+    /// `tuning` is none if the group cannot make another plan. It is changed where that needs none.
     pub fn measured(
         &mut self,
         rank: usize,
         measurement: Measurement,
         table: &HostTable,
-        tuning: Option<Tuning>,
+        tuning: Option<&mut Tuning>,
     ) -> Option<Change> {
         let is_sound = !measurement.busy.is_zero() && measurement.plain > 0;
         if measurement.from == self.from && rank < REPORTERS && is_sound {
@@ -115,7 +115,8 @@ impl Steering {
         let (rate, time) = (wire_rate(best), best.busy.as_secs_f64());
 
         let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
-        let may_link = tuning.is_some_and(|it| !it.standby) && table.ranks() <= MOST_STANDBY_RANKS;
+        let may_link =
+            tuning.as_ref().is_some_and(|it| !it.standby) && table.ranks() <= MOST_STANDBY_RANKS;
         let hosts = table.split(|host| may_link || is_linked(host));
         let promised =
             |bias: &Bias| hosts.shares(bias, shrinkage).rate * (inputs + results).max(1e-9);
@@ -148,13 +149,11 @@ impl Steering {
                 lacks_link || (self.balancer.is_resting() && self.sizing.has_seen_enough());
             let hint = Hint { rate: hosts.slowest_rank(), is_stated: table.has_stated_rates() };
             let rate = self.sizing.choose(tuning.rate, hint, may_shrink);
-            if lacks_link || rate != tuning.rate {
-                return Some(Change::Replan(Tuning {
-                    rate,
-                    standby: tuning.standby || lacks_link,
-                    ..tuning
-                }));
+            let wanted = Tuning { rate, standby: tuning.standby || lacks_link, ..*tuning };
+            if lacks_link || (wanted != *tuning && !table.gives_same_sizes(wanted, *tuning)) {
+                return Some(Change::Replan(wanted));
             }
+            *tuning = wanted;
         }
         let weight = |placement: &Placement| {
             crate::plan::weight(
