@@ -156,6 +156,7 @@ impl Job {
                 plain: plain as u64,
                 sent: (plain * self.shrinkage.inputs) as u64,
                 received: (plain * self.shrinkage.results) as u64,
+                windows: (busy / window) as f32,
                 latencies: plan.placements.iter().flat_map(latency).collect(),
             };
             // New weights take a window to arrive, and one to settle.

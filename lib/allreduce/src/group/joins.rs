@@ -83,7 +83,7 @@ impl Joins {
         event_loop.dial(
             self.dialer.probe(peer),
             Role::Probe(host),
-            &Request::Probe(self.ports.clone(), Padding::FULL),
+            &Request::Probe(self.ports.clone(), Padding::LARGE),
         );
     }
 

@@ -119,7 +119,7 @@ impl ControlServer {
             }
             (Request::Probe(ports, _), Role::Caller) => groups
                 .info(&ports)
-                .map_or_else(Reply::Refused, |info| Reply::Info(info, Padding::FULL)),
+                .map_or_else(Reply::Refused, |info| Reply::Info(info, Padding::LARGE)),
             (Request::Status, Role::Caller) => Reply::Status(Box::new(groups.status())),
             _ => return Err(Disconnect::unexpected()),
         };

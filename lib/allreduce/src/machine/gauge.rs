@@ -11,15 +11,16 @@ use crate::wire::control::Measurement;
 
 /// A measurement lasts this long, which evens out scheduling, and for at least this many windows.
 const LEAST_TIME: Duration = Duration::from_millis(200);
-const LEAST_WINDOWS: f64 = 2.0;
+const LEAST_WINDOWS: f32 = 2.0;
 /// After this long one window will do, since the group may be crawling.
 const LONG_TIME: Duration = Duration::from_millis(500);
 
 /// Small operations are left out, because they measure latency and no rate.
 #[derive(Debug, Default)]
 pub struct Gauge {
-    geometry: Geometry,
-    in_flight: usize,
+    in_flight: u32,
+    /// The most that have been, which short operations keep below the window.
+    depth: u32,
     /// Up to when the busy time has been counted.
     counted: Duration,
     rate: RateEstimator,
@@ -35,7 +36,6 @@ impl Gauge {
     pub fn restart(&mut self, geometry: Geometry, shards: usize) {
         let departures = if shards == 0 { 0 } else { geometry.window as usize };
         *self = Self {
-            geometry,
             rate: self.rate,
             departures: vec![Default::default(); departures],
             current: Measurement { latencies: vec![0.0; shards], ..Measurement::default() },
@@ -52,6 +52,7 @@ impl Gauge {
             self.counted = now;
         }
         self.in_flight += 1;
+        self.depth = self.depth.max(self.in_flight);
         self.departure(slice).into_iter().for_each(|departure| departure.0 = now);
     }
 
@@ -80,13 +81,14 @@ impl Gauge {
             self.clear(from);
         }
         // The queues of the earlier weights take a window to drain.
-        let has_settled = slice.index >= from + u64::from(self.geometry.plain_window);
+        let has_settled = slice.index >= from + u64::from(self.depth);
         let Some(&mut (departed, sent)) = self.departure(slice).filter(|_| has_settled) else {
             return false;
         };
         let was_complete = self.is_complete();
         let current = &mut self.current;
         current.busy += busy;
+        current.windows += 1.0 / self.depth as f32;
         current.plain += slice.plain_len() as u64;
         current.sent += sent as u64;
         current.received += wire_len as u64;
@@ -110,16 +112,9 @@ impl Gauge {
         self.rate.rate()
     }
 
-    /// How many windows a measurement covers.
-    pub(super) fn windows(geometry: Geometry, measurement: &Measurement) -> f64 {
-        // A slice that shrinks to nothing still takes its place in the window.
-        let bytes = measurement.received.max(measurement.plain / 4);
-        bytes as f64 / f64::from(geometry.plain_window) / f64::from(geometry.slice_bytes)
-    }
-
     fn is_complete(&self) -> bool {
         let least = if self.current.busy >= LONG_TIME { 1.0 } else { LEAST_WINDOWS };
-        self.current.busy >= LEAST_TIME && Self::windows(self.geometry, &self.current) >= least
+        self.current.busy >= LEAST_TIME && self.current.windows >= least
     }
 
     fn clear(&mut self, from: u64) {
@@ -161,8 +156,9 @@ mod tests {
             gauge.staged(&slice, 1000);
             gauge.received(shard, &slice, 2000, 100, start + ms(10 + 20 * shard as u64))
         });
-        assert_eq!(completed_at, Some(111));
-        let Measurement { from, busy, plain, sent, received, latencies } = gauge.take().unwrap();
+        assert_eq!(completed_at, Some(110));
+        let Measurement { from, busy, plain, sent, received, latencies, .. } =
+            gauge.take().unwrap();
         assert_eq!((from, busy, [plain, sent, received]), (100, ms(200), [40_000, 10_000, 20_000]));
         assert_eq!(
             Vec::from_iter(latencies.iter().map(|it| (it * 1e3).round())),

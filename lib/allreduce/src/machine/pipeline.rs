@@ -189,7 +189,9 @@ impl Pipeline {
     pub fn hold(&mut self) -> u64 {
         // The latest weights must take effect before others replace them.
         let reached = self.cut.max(self.weights_from.saturating_add(1));
-        self.limit = reached.saturating_add(self.geometry.plain_window.into());
+        self.limit = reached.saturating_add(
+            (self.scheduled - self.answered).min(self.geometry.plain_window.into()),
+        );
         self.limit
     }
 

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::balancer::{Balancer, Bias, Round};
-use super::gauge::Gauge;
 use super::host_table::HostTable;
 use super::sizing::{Hint, Sizing};
 use super::split::Split;
-use crate::plan::{Geometry, Shrinkage, Tuning};
+use crate::plan::{Shrinkage, Tuning};
 use crate::wire::Peer;
 use crate::wire::control::{HostId, Measurement, Placement, Plan};
 
@@ -53,7 +52,6 @@ pub struct Steering {
     from: u64,
     reports: BTreeMap<usize, Measurement>,
     is_warm: bool,
-    geometry: Geometry,
     sizing: Sizing,
     /// The cuts that have been made known.
     announced: BTreeMap<HostId, f32>,
@@ -74,7 +72,6 @@ impl Steering {
 
     pub fn follow(&mut self, plan: &Plan) {
         (self.placements, self.from, self.is_warm) = (plan.placements.clone(), plan.resume, false);
-        self.geometry = plan.geometry;
         self.reports.clear();
     }
 
@@ -121,7 +118,7 @@ impl Steering {
         let promised =
             |bias: &Bias| hosts.shares(bias, shrinkage).rate * (inputs + results).max(1e-9);
         let load = rate / promised(self.balancer.bias());
-        let windows = Gauge::windows(self.geometry, best).max(1.0);
+        let windows = f64::from(best.windows).max(1.0);
         let round = Round {
             rate,
             time,

@@ -113,6 +113,8 @@ pub struct Measurement {
     pub plain: u64,
     pub sent: u64,
     pub received: u64,
+    /// How many times the slices in flight have all been replaced.
+    pub windows: f32,
     /// By shard: the mean seconds from a slice's sending to its result, or zero if it had none.
     pub latencies: Vec<f32>,
 }

@@ -182,6 +182,7 @@ fn reports() {
         plain: 1 << 30,
         sent: 1 << 28,
         received: 1 << 29,
+        windows: 9.0,
         latencies: vec![0.01, 0.5],
     });
     let life = [

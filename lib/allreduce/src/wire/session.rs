@@ -81,8 +81,9 @@ pub enum Reply {
 pub struct Padding(usize);
 
 impl Padding {
-    /// More than a jumbo frame, so that a path which loses full packets fails the probe.
-    pub const FULL: Self = Self(10_000);
+    /// So that a path which loses large packets fails the probe. It stays within one jumbo frame,
+    /// because virtual links pass what TCP has yet to cut into packets, whatever their MTU.
+    pub const LARGE: Self = Self(8300);
 }
 
 impl Serialize for Padding {

@@ -427,6 +427,7 @@ impl<'a> Rank<'a> {
             plain: bytes,
             sent: bytes,
             received: bytes,
+            windows: 9.0,
             latencies: self.links.iter().map(|_| random.f32().powi(2)).collect(),
         });
         if let Leader::Here(coordination) = &mut self.leader
