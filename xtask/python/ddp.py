@@ -19,6 +19,8 @@ LAYERS, PRETRAINING_STEPS = (fsdp.LAYERS, 100) if ON_GPU else (1, 1)
 HELD_OUT_BATCHES = 16 if ON_GPU else 1
 # DDP lays its buckets out anew, and PowerSGD starts, during the first steps.
 UNTIMED_STEPS = 3
+# A build of PyTorch with no NCCL refuses the bf16 hook.
+HOOKS = ["none", "bf16", "powersgd"] if ON_GPU else ["none", "powersgd"]
 
 
 def batch(seed: int, is_held_out: bool = False) -> torch.Tensor:
@@ -125,7 +127,7 @@ def main() -> None:
     fsdp.be_deterministic()
     dist.init_process_group(BACKEND)
     stopwatch = Stopwatch()
-    hooks = ["none", "bf16", "powersgd"] if arguments.hooks else ["none"]
+    hooks = HOOKS if arguments.hooks else ["none"]
     runs = [(seed, hook) for hook in hooks for seed in range(arguments.seeds) if arguments.steps]
     all_reduce = all_reduces(arguments, stopwatch) if arguments.all_reduces else None
     trainings = [train(seed, hook, arguments.steps, stopwatch) for seed, hook in runs]
