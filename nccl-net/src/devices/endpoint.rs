@@ -22,7 +22,8 @@ const MAX_THREADS: usize = 2 * USUAL_MAX_STREAMS;
 static CACHE: OnceLock<CacheBudget> = OnceLock::new();
 
 /// Fails for a token that cannot be read, because going on without it would let anybody in, and for
-/// a bad range of ports, because others would be behind a firewall. Other bad values give way to their defaults, and are reported when a group forms, where all ranks hear.
+/// a bad range of ports, because others would be behind a firewall. Other bad values give way to
+/// their defaults, and are reported when a group forms, where all ranks hear.
 pub fn endpoint(address: SocketAddr, lookup: Lookup<'_>) -> Result<Endpoint, SettingsError> {
     let default = Settings::default();
     let encrypt = access::encrypt_from_lookup(lookup).ok().flatten();

@@ -30,7 +30,7 @@ pub struct Chooser {
 impl Chooser {
     pub fn new(ranks: usize, nodes: usize) -> Self {
         let environment = Environment::load();
-        Self::with(Tuner::new(ranks, nodes), &|name| environment.get(name))
+        Self::with(Tuner::with(ranks, nodes, &environment), &|name| environment.get(name))
     }
 
     pub(super) fn with(tuner: Tuner, lookup: Lookup<'_>) -> Self {

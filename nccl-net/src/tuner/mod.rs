@@ -62,12 +62,15 @@ enum Bypass {
 
 impl Tuner {
     pub fn new(ranks: usize, nodes: usize) -> Self {
-        let environment = Environment::load();
+        Self::with(ranks, nodes, &Environment::load())
+    }
+
+    fn with(ranks: usize, nodes: usize, environment: &Environment) -> Self {
         let rounds =
             matches!(Wire::from_lookup(&|name| environment.get(name)), Ok(Some(Wire::Narrow(_))));
         let is_count_shared = environment.integer("NCCL_IGNORE_COLLNET_MISMATCH").unwrap_or(0) == 0;
         let has_one_nic = is_count_shared && devices::count() == 1;
-        let (caller, has_servers) = (caller::get(), collnet::lists_servers(&environment));
+        let (caller, has_servers) = (caller::get(), collnet::lists_servers(environment));
         Self { ranks, nodes, caller, has_one_nic, has_servers, rounds, warned: Once::new() }
     }
 
@@ -135,13 +138,13 @@ impl Tuner {
     }
 
     fn report(&self, bypass: Bypass) {
-        let (Self { ranks, nodes, .. }, environment) = (self, Environment::load());
+        let Self { ranks, nodes, .. } = self;
         let cause = self.explain(bypass);
         let text = format!(
             "a communicator of {ranks} ranks on {nodes} nodes all-reduces without Sumcast, as {cause}"
         );
         // With no servers NCCL's ring sends no more than worker shards do, over our net table.
-        if collnet::is_enabled(&environment) && self.has_servers {
+        if self.has_servers && collnet::is_enabled(&Environment::load()) {
             fallback::note(&text);
             tracing::warn!(target: log::WHOLE_JOB, "{text}");
         } else {

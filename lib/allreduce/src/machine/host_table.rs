@@ -45,6 +45,11 @@ impl Host {
     fn new(peer: Peer, state: HostState) -> Self {
         Self { peer, state, record: Record::default(), alias_of: None }
     }
+
+    /// As opposed to a worker, or to another address of a server.
+    fn is_named_server(&self) -> bool {
+        self.peer.worker.is_none() && self.alias_of.is_none()
+    }
 }
 
 /// A host's share of the data, and the most that it has shards for.
@@ -104,11 +109,7 @@ impl HostTable {
     /// Takes the addresses that the server names stand for now. Servers in use stay in use.
     pub fn set_servers(&mut self, addresses: &[SocketAddr]) {
         let addresses = &addresses[..addresses.len().min(MAX_SERVERS)];
-        for host in self
-            .hosts
-            .iter_mut()
-            .filter(|host| host.peer.worker.is_none() && host.alias_of.is_none())
-        {
+        for host in self.hosts.iter_mut().filter(|host| host.is_named_server()) {
             match (&host.state, addresses.contains(&host.peer.address)) {
                 (HostState::Out { .. }, false) => host.state = HostState::Withdrawn,
                 (HostState::Withdrawn, true) => host.state = HostState::Untried,
@@ -125,12 +126,11 @@ impl HostTable {
 
     /// Takes another address of a server, which is used in its place if every rank reaches it.
     pub fn add_alias(&mut self, of: HostId, address: SocketAddr) {
-        let is_named_server = |host: &Host| host.peer.worker.is_none() && host.alias_of.is_none();
         let peer = Peer { address, worker: None };
         if !self
             .hosts
             .get(of as usize)
-            .is_some_and(|host| is_named_server(host) && host.peer != peer)
+            .is_some_and(|host| host.is_named_server() && host.peer != peer)
         {
             return;
         }
@@ -350,10 +350,11 @@ impl HostTable {
             let (share, is_on_standby) =
                 (*now.get(&host)?, tuning.standby && peer.worker.is_some());
             let on_standby = if is_on_standby { 1.0 / self.ranks() as f64 } else { 0.0 };
-            let most = share.max(usual[&host]).max(on_standby);
+            let in_use = share.max(usual[&host]);
+            let most = in_use.max(on_standby);
             // Without servers the group runs at a ring's rate, and a large one has streams enough.
             let ring = if self.ranks() as u32 <= MOST_PROBED_RANKS { 0.6 } else { 1e-9 };
-            let busiest = share.max(usual[&host]).max(ring * on_standby);
+            let busiest = in_use.max(ring * on_standby);
             (most > 0.0).then(|| Load {
                 host,
                 shards: stated.streams(busiest, info.threads, tuning),

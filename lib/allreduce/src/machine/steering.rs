@@ -111,10 +111,9 @@ impl Steering {
         let shrinkage = Shrinkage { inputs, results };
         let (rate, time) = (wire_rate(best), best.busy.as_secs_f64());
 
-        let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
         let may_link =
             tuning.as_ref().is_some_and(|it| !it.standby) && table.ranks() <= MOST_STANDBY_RANKS;
-        let hosts = table.split(|host| may_link || is_linked(host));
+        let hosts = table.split(|host| may_link || self.is_linked(host));
         let promised =
             |bias: &Bias| hosts.shares(bias, shrinkage).rate * (inputs + results).max(1e-9);
         let load = rate / promised(self.balancer.bias());
@@ -138,8 +137,7 @@ impl Steering {
         }
 
         let shares = hosts.by_host(self.balancer.bias(), self.shrinkage);
-        let is_linked = |host| self.placements.iter().any(|placement| placement.host == host);
-        let lacks_link = shares.iter().any(|(&host, &share)| share > 0.0 && !is_linked(host));
+        let lacks_link = shares.iter().any(|(&host, &share)| share > 0.0 && !self.is_linked(host));
         if let Some(tuning) = tuning {
             // New sizes would cut a trial short, unless that needs a new plan anyway.
             let may_shrink =
@@ -161,6 +159,10 @@ impl Steering {
         let differs =
             weights.iter().zip(&self.placements).any(|(&new, old)| new.abs_diff(old.weight) > 1);
         (differs && weights.iter().any(|&weight| weight > 0)).then_some(Change::Reweight(weights))
+    }
+
+    fn is_linked(&self, host: HostId) -> bool {
+        self.placements.iter().any(|placement| placement.host == host)
     }
 
     fn follow_shrinkage(&mut self, latest: Shrinkage, hosts: &Split) {
