@@ -21,9 +21,6 @@ pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Repeats `NCCL_MIN_NCHANNELS` where that was raised for CollNet alone.
 pub const ADDED_CHANNELS: &str = "NCCL_SUMCAST_CHANNELS";
-/// What other collectives keep of those. NCCL copies its rings in turn, so a multiple of this loads 1, 2,
-/// 4 or 8 NICs evenly.
-pub const LEAST_CHANNELS: u32 = 8;
 
 /// The variables of this process and of `nccl.conf`. Any name may stand in those files.
 #[derive(Clone, Default)]

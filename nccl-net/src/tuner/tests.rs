@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use sumcast_nccl_abi::loader::{self, Costs};
-use sumcast_nccl_abi::tables::tuner::{LL, PROTOCOLS, RING, TREE};
+use sumcast_nccl_abi::tables::tuner::{ALL_GATHER, BROADCAST, LL, PROTOCOLS, RING, TREE};
 
 use super::*;
 
@@ -173,11 +173,40 @@ fn added_channels_are_left_to_collnet_unless_the_ring_needs_them() {
             costs[COLLNET_CHAIN][SIMPLE] = 0.0;
             assert_eq!(ask(&costs), None, "{case}");
             costs[COLLNET_DIRECT..].fill([UNAVAILABLE; PROTOCOLS]);
+            let is_large = bytes >= HUGE;
             match ask(&costs) {
-                // Every ring keeps as many as the others.
-                Some(channels) => assert_eq!(channels as usize % layout.ring_nics, 0, "{case}"),
-                None => assert!(bytes < HUGE || !layout.name.contains("1 x 25G"), "{case}"),
+                Some(channels) => {
+                    // Every ring keeps as many as the others.
+                    assert_eq!(channels as usize % layout.ring_nics, 0, "{case}");
+                    let is_exact = is_large && layout.name.contains("x 25G") && layout.nics <= 2;
+                    assert!(!is_exact || channels as usize == 2 * layout.ring_nics, "{case}");
+                }
+                None => assert!(!is_large || !layout.name.contains("1 x 25G"), "{case}"),
             }
         }
     }
+}
+
+#[test]
+fn every_collective_of_one_gpu_a_node_keeps_nccls_two_channels() {
+    let limit = ChannelLimit::new(NODES, NODES);
+    for (collective, steps) in [(ALL_REDUCE, 6.0), (ALL_GATHER, 3.0), (BROADCAST, 4.0)] {
+        for (rate, expected) in [(0.12, Some(2)), (1.2, Some(2)), (3.0, Some(2)), (24.0, None)] {
+            let bytes = 8 << 20;
+            let mut costs = [[UNAVAILABLE; PROTOCOLS]; 2];
+            costs[RING][SIMPLE] = 8.4 + 14.0 * steps + bytes as f32 * steps / (4000.0 * rate);
+            let answer = limit.channels(collective, bytes, 1, costs.as_flattened(), PROTOCOLS);
+            assert_eq!(answer, expected, "collective {collective} at {rate} GB/s");
+        }
+    }
+}
+
+#[test]
+fn within_a_node_only_pcie_gets_fewer_channels() {
+    let answers = [12.0, 40.0, 240.0].map(|rate| {
+        let (bytes, mut costs) = (64 << 20, [[UNAVAILABLE; PROTOCOLS]; 2]);
+        costs[RING][SIMPLE] = 8.4 + 7.0 * 5.7 + bytes as f32 * 7.0 / (8000.0 * rate);
+        ChannelLimit::new(8, 1).channels(ALL_GATHER, bytes, 1, costs.as_flattened(), PROTOCOLS)
+    });
+    assert_eq!(answers, [Some(4), Some(8), None]);
 }

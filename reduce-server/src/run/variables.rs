@@ -5,12 +5,14 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, ensure};
 use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{MAX_RANKS, Settings, Wire, settings};
-use sumcast_nccl_settings::{ADDED_CHANNELS, LEAST_CHANNELS, packed, parse_integer};
+use sumcast_nccl_settings::{ADDED_CHANNELS, packed, parse_integer};
 use sumcast_units::format_rate;
 use tracing::warn;
 
 use super::job::Job;
 
+/// NCCL copies its rings in turn, so a multiple of this loads 1, 2, 4 or 8 NICs evenly.
+const LEAST_CHANNELS: u32 = 8;
 /// With more, NCCL cuts DDP's bucket of 25 MiB into smaller steps, and keeps less in flight.
 const MAX_CHANNELS: u32 = 24;
 const UNKNOWN_LINK_RATE: u64 = 10_000_000_000;
@@ -39,7 +41,7 @@ pub fn add(
     // From 2.30.3 a node with one more interface would otherwise fail the job.
     job.set_default("NCCL_IGNORE_COLLNET_MISMATCH", "1");
     let is_users = job.get("NCCL_MIN_NCHANNELS") != job.get(ADDED_CHANNELS);
-    if !is_users && needed > LEAST_CHANNELS {
+    if !is_users {
         job.set_default(ADDED_CHANNELS, needed.to_string());
     }
     job.set_default("NCCL_MIN_NCHANNELS", needed.to_string());

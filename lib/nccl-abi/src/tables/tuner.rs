@@ -74,7 +74,9 @@ pub type GetCollInfoV4 = unsafe extern "C" fn(
 ) -> Status;
 
 // Values of `ncclFunc_t`.
+pub const BROADCAST: c_int = 0;
 pub const ALL_GATHER: c_int = 2;
+pub const REDUCE_SCATTER: c_int = 3;
 pub const ALL_REDUCE: c_int = 4;
 
 // The rows of the cost table.
