@@ -1,11 +1,13 @@
 //! Compresses each slice at the level that its link and its thread's CPU time allow.
 
+mod contention;
 mod policy;
 #[cfg(test)]
 mod tests;
 
 use std::time::Instant;
 
+use self::contention::Contention;
 use self::policy::Policy;
 use crate::{Codec, Element, Level};
 
@@ -46,6 +48,7 @@ pub struct Compressor {
     codec: Codec,
     /// `None` if it is off.
     policy: Option<Policy>,
+    contention: Contention,
     level: Level,
     start: Instant,
 }
@@ -53,13 +56,17 @@ pub struct Compressor {
 impl Compressor {
     pub fn new(mode: Mode) -> Self {
         let policy = (mode != Mode::Off).then(|| Policy::new(mode == Mode::Auto));
-        Self { codec: Codec::fastest(), policy, level: Level::Fast, start: Instant::now() }
+        let (codec, contention) = (Codec::fastest(), Contention::default());
+        Self { codec, policy, contention, level: Level::Fast, start: Instant::now() }
     }
 
     /// Whether to call [`Self::compress`], for a caller that would first have to copy the input.
     pub fn would_try(&mut self, element: Element, len: usize, link: Link) -> bool {
         let now = self.start.elapsed().as_secs_f64();
-        self.policy.as_mut().is_some_and(|it| it.level(element, len as f64, link, now).is_some())
+        self.policy.as_mut().is_some_and(|policy| {
+            policy.slowdown = self.contention.slowdown(now);
+            policy.level(element, len as f64, link, now).is_some()
+        })
     }
 
     /// Chooses a level or none. Otherwise as [`crate::encode`].
@@ -72,6 +79,7 @@ impl Compressor {
     ) -> Option<usize> {
         // Random bits tell nothing about the codec's speed, and do not even cost a look at the clock.
         let policy = self.policy.as_mut().filter(|_| self.codec.may_shrink(element, plain))?;
+        policy.slowdown = self.contention.slowdown(self.start.elapsed().as_secs_f64());
         let (level, len) = policy.send(
             (element, plain.len()),
             link,

@@ -31,6 +31,9 @@ const ASSUMED_RDMA_RATE: f64 = 400e9;
 
 #[derive(Debug)]
 pub struct Policy {
+    /// How many times as long as its CPU time the thread's work takes. With more busy threads than
+    /// cores, a fast link measures slow, and without this would seem to leave time for the codec.
+    pub slowdown: f64,
     may_send_plain: bool,
     balance: f64,
     /// By element and level.
@@ -55,7 +58,7 @@ struct Estimate {
 
 impl Policy {
     pub fn new(may_send_plain: bool) -> Self {
-        Self { may_send_plain, balance: 0.0, estimates: [[Estimate::FIRST; 2]; _] }
+        Self { slowdown: 1.0, may_send_plain, balance: 0.0, estimates: [[Estimate::FIRST; 2]; _] }
     }
 
     /// Calls `encode`, unless the slice is to go plain. Returns the level and the code's length.
@@ -90,8 +93,8 @@ impl Policy {
         let is_affordable = |level: Level| {
             let cost = estimate(level).cost();
             // The link's queue may be too short to hide one slow slice among quick ones.
-            let beats_plain = HEADROOM * cost.on_cpu(link) <= Cost::PLAIN.on_wire(link);
-            let is_paid_for = self.balance + len * cost.surplus(link) >= 0.0;
+            let beats_plain = self.time_for(cost, link) <= Cost::PLAIN.on_wire(link);
+            let is_paid_for = self.balance + len * self.surplus(cost, link) >= 0.0;
             cost.ratio <= LARGEST_RATIO && beats_plain && is_paid_for
         };
         // No probe could find anything better.
@@ -108,8 +111,16 @@ impl Policy {
         })
     }
 
+    fn time_for(&self, cost: Cost, link: Link) -> f64 {
+        HEADROOM * self.slowdown * cost.on_cpu(link)
+    }
+
+    fn surplus(&self, cost: Cost, link: Link) -> f64 {
+        cost.on_wire(link) - self.time_for(cost, link)
+    }
+
     fn charge(&mut self, cost: Cost, len: f64, link: Link) {
-        let balance = self.balance + len * cost.surplus(link);
+        let balance = self.balance + len * self.surplus(cost, link);
         self.balance = balance.clamp(-LARGEST_BALANCE, LARGEST_BALANCE);
     }
 }
@@ -126,10 +137,6 @@ impl Cost {
         let assumed = if is_tcp { ASSUMED_TCP_RATE } else { ASSUMED_RDMA_RATE };
         let rate = link.rate.filter(|&rate| rate >= 1.0).unwrap_or(assumed);
         self.ratio * 8.0 / rate
-    }
-
-    fn surplus(self, link: Link) -> f64 {
-        self.on_wire(link) - HEADROOM * self.on_cpu(link)
     }
 }
 

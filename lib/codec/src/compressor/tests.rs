@@ -144,6 +144,18 @@ fn it_backs_off_from_a_slow_cpu_and_comes_back() {
 }
 
 #[test]
+fn busy_cores_end_compression_on_a_fast_link_but_not_on_a_slow_one() {
+    let plain_share = |gbits: f64, slowdown: f64| {
+        let mut thread = Thread::new(Link::tcp(Some(gbits * GBIT)));
+        thread.codec = [(0.1e-9, 0.7), (0.2e-9, 0.65)];
+        thread.policy.slowdown = slowdown;
+        thread.settle().plain
+    };
+    assert!(plain_share(5.0, 1.0) < 0.01 && plain_share(1.0, 4.0) < 0.01);
+    assert!(plain_share(5.0, 4.0) > 0.98);
+}
+
+#[test]
 fn one_preemption_changes_nothing() {
     let mut thread = Thread::new(Link::tcp(Some(GBIT)));
     thread.settle();
