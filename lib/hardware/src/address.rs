@@ -54,6 +54,23 @@ impl InterfaceAddress {
         self.name.split_once(':').map_or(&self.name, |(device, _)| device)
     }
 
+    /// Which of a peer's `addresses` faces this NIC, on a host that has `all`. The second NIC on a
+    /// subnet takes the peer's second address there, and so on. A lone NIC keeps to `known` if it can.
+    pub fn facing(
+        &self,
+        all: &[Self],
+        known: SocketAddr,
+        addresses: &[SocketAddr],
+    ) -> Option<SocketAddr> {
+        let is_near = |address: &SocketAddr| self.subnet_contains(address.ip());
+        let known = Some(known).filter(is_near);
+        if known.is_some() && self.siblings(all).next().is_none() {
+            return known;
+        }
+        let position = self.siblings(all).filter(|other| other.ip < self.ip).count();
+        addresses.iter().copied().filter(is_near).cycle().nth(position).or(known)
+    }
+
     /// Those of `addresses` that other NICs have on this one's subnet.
     pub fn siblings<'a>(&self, addresses: &'a [Self]) -> impl Iterator<Item = &'a Self> {
         addresses.iter().filter(|other| {

@@ -36,8 +36,7 @@ impl Sysfs {
 
     /// Describes an interface. An alias such as `eth0:1` stands for its interface.
     pub fn nic(&self, name: &str) -> Nic {
-        let name = name.split_once(':').map_or(name, |(interface, _)| interface);
-        let directory = self.root.join("class/net").join(name);
+        let directory = self.interface(name);
         // Drivers write "unknown" as -1, and old ones as the same in 16 or 32 unsigned bits.
         let megabits = read::<u32>(&directory.join("speed"))
             .filter(|&speed| ![0, u16::MAX.into(), u32::MAX].contains(&speed));
@@ -47,6 +46,20 @@ impl Sysfs {
             numa_node: pci_path.as_ref().and_then(|path| read(&path.join("numa_node"))),
             pci_path,
         }
+    }
+
+    /// Whether an interface is a device, or lies on one as a bond, a VLAN or a bridge may.
+    pub fn reaches_hardware(&self, name: &str) -> bool {
+        let directory = self.interface(name);
+        let is_lower = |entry: &str| {
+            entry.strip_prefix("lower_").is_some_and(|lower| self.reaches_hardware(lower))
+        };
+        directory.join("device").exists() || entries(&directory).iter().any(|it| is_lower(&it.0))
+    }
+
+    fn interface(&self, name: &str) -> PathBuf {
+        let name = name.split_once(':').map_or(name, |(interface, _)| interface);
+        self.root.join("class/net").join(name)
     }
 
     /// Whether a kernel module lets RDMA devices register NVIDIA's GPU memory.
@@ -143,6 +156,21 @@ mod tests {
 
         fs::write(function.join("numa_node"), "-1\n").unwrap();
         assert_eq!(sysfs.nic("eth0").numa_node, None);
+    }
+
+    #[test]
+    fn hardware_is_reached_through_bonds_and_bridges_but_not_through_a_veth() {
+        let root = tempfile::tempdir().unwrap();
+        add(root.path(), "eth0", "", Some(FUNCTION));
+        add(root.path(), "veth1", "", None);
+        for (upper, lower) in [("bond0", "eth0"), ("br0", "bond0"), ("cni0", "veth1")] {
+            add(root.path(), upper, "", None);
+            let link = root.path().join(format!("class/net/{upper}/lower_{lower}"));
+            symlink(format!("../{lower}"), link).unwrap();
+        }
+        let sysfs = Sysfs::at(root.path());
+        let found = ["eth0:1", "br0", "cni0", "veth1"].map(|name| sysfs.reaches_hardware(name));
+        assert_eq!(found, [true, true, false, false]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! interfaces.
 
 mod endpoint;
+mod interfaces;
 mod rdma;
 
 use std::ffi::{CString, c_int};
@@ -20,6 +21,7 @@ use sumcast_nccl_settings::{Environment, Lookup, socket_interfaces};
 use sumcast_units::format_rate;
 
 use self::endpoint::endpoint;
+use self::interfaces::able_to_carry_data;
 use self::rdma::Adapter;
 use crate::error::Error;
 
@@ -50,7 +52,9 @@ pub fn discover() -> Result<(), Error> {
     let environment = Environment::load();
     let lookup = |name: &str| environment.get(name);
     let addresses = interface_addresses().map_err(Error::Interfaces)?;
-    let interfaces = able_to_carry_data(socket_interfaces(&addresses, &lookup)?, &lookup);
+    let (sysfs, list) = (Sysfs::default(), lookup("NCCL_SOCKET_IFNAME").unwrap_or_default());
+    let interfaces = socket_interfaces(&addresses, &lookup)?;
+    let interfaces = able_to_carry_data(interfaces, &list, |name| sysfs.reaches_hardware(name));
     DEVICES.get_or_init(|| {
         // A failover opens new connections, and must not be the first to find the limit.
         if let Err(cause) = sumcast_fabric::socket::raise_descriptor_limit() {
@@ -61,19 +65,6 @@ pub fn discover() -> Result<(), Error> {
         devices
     });
     Ok(())
-}
-
-/// NCCL would spread its channels over all. But an alias is the same NIC again, and an interface with
-/// only a link-local address is mostly a container's end of a veth, which leads to no other host.
-fn able_to_carry_data(all: Vec<InterfaceAddress>, lookup: Lookup<'_>) -> Vec<InterfaceAddress> {
-    let list = lookup("NCCL_SOCKET_IFNAME").unwrap_or_default();
-    let is_named = |name| list.split([',', '=']).any(|entry| entry.trim() == name);
-    let has_routable = all.iter().any(|each| each.scope_id == 0);
-    let is_offered = |&(index, each): &(usize, &InterfaceAddress)| {
-        let is_repeat = all[..index].iter().any(|earlier| earlier.device() == each.device());
-        !is_repeat && (each.scope_id == 0 || !has_routable || is_named(each.name.clone()))
-    };
-    all.iter().enumerate().filter(is_offered).map(|(_, each)| each.clone()).collect()
 }
 
 fn choose(interfaces: Vec<InterfaceAddress>, lookup: Lookup<'_>) -> Vec<Device> {

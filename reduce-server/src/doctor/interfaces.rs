@@ -19,7 +19,7 @@ const HOST_LOCAL: [&str; 6] = ["br-", "cni", "lxcbr", "lxdbr", "podman", "veth"]
 
 #[derive(Clone)]
 pub struct Interfaces {
-    all: Vec<InterfaceAddress>,
+    pub all: Vec<InterfaceAddress>,
     /// Those that NCCL_SOCKET_IFNAME names, or else the first that NCCL finds. Empty after a fault.
     pub used: Vec<InterfaceAddress>,
 }

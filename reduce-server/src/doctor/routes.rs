@@ -28,11 +28,14 @@ pub fn choose(
 ) -> (Vec<Finding>, Vec<Route>) {
     let (mut faults, mut routes) = (Vec::new(), Vec::new());
     let first = interfaces.used.first();
+    let facing = |own: &InterfaceAddress, listed, status: &Status| {
+        own.facing(&interfaces.all, listed, &status.addresses)
+    };
     for (listed, status) in servers {
         let Some(routed) = interfaces.toward(*listed) else { continue };
         let is_local = interfaces.is_local(listed.ip());
         let near =
-            first.filter(|_| !is_local).and_then(|own| Some((near(own, *listed, status)?, own)));
+            first.filter(|_| !is_local).and_then(|own| Some((facing(own, *listed, status)?, own)));
         if let Some(own) = first.filter(|_| !is_local && !interfaces.is_used(routed)) {
             faults.push(wrong_network(*listed, &routed.name, &own.name, near.map(|it| it.0)));
         }
@@ -44,7 +47,7 @@ pub fn choose(
         fastrand::shuffle(&mut remote);
         let route = |(listed, status): &(SocketAddr, Status)| {
             let is_routed = || interfaces.toward(*listed).is_some_and(|it| it.name == own.name);
-            let server = near(own, *listed, status).or(Some(*listed).filter(|_| is_routed()))?;
+            let server = facing(own, *listed, status).or(Some(*listed).filter(|_| is_routed()))?;
             Some(Route { server, status: status.clone(), from: own.clone(), is_local: false })
         };
         let lacking = Vec::from_iter(remote.iter().filter(|it| route(it).is_none()).map(|it| it.0));
@@ -55,12 +58,6 @@ pub fn choose(
         routes.extend(Vec::from_iter(more));
     }
     (faults, routes)
-}
-
-/// The server's address on the interface's subnet, which a group takes in place of the listed one.
-fn near(own: &InterfaceAddress, listed: SocketAddr, status: &Status) -> Option<SocketAddr> {
-    let mut addresses = [listed].into_iter().chain(status.addresses.iter().copied());
-    addresses.find(|address| own.subnet_contains(address.ip()))
 }
 
 fn wrong_network(

@@ -17,21 +17,13 @@ impl Interfaces {
         Self { own: all.iter().find(|own| own.ip == ip).cloned(), all }
     }
 
-    /// One of a server's `addresses` to use in place of `current`. It is on the rank's subnet, where
-    /// the second NIC of a host takes the server's second, and so on.
+    /// One of a server's `addresses` to use in place of `current`.
     pub fn better_address(
         &self,
         current: SocketAddr,
         addresses: &[SocketAddr],
     ) -> Option<SocketAddr> {
-        let own = self.own.as_ref()?;
-        let has_siblings = own.siblings(&self.all).next().is_some();
-        if own.subnet_contains(current.ip()) && !has_siblings {
-            return None;
-        }
-        let position = own.siblings(&self.all).filter(|other| other.ip < own.ip).count();
-        let near = addresses.iter().filter(|address| own.subnet_contains(address.ip()));
-        near.cycle().nth(position).copied().filter(|&address| address != current)
+        self.own.as_ref()?.facing(&self.all, current, addresses).filter(|&it| it != current)
     }
 
     /// The NIC that has this address, unless it is the rank's.
