@@ -41,7 +41,7 @@ const FLAT: f64 = 0.92;
 /// take hosts back. There is less to spare when the servers give nothing, and the rate is the workers' own.
 const SEARCH_BUDGET: f64 = 0.01;
 const URGENT_BUDGET: f64 = 0.03;
-const RECOVERY_BUDGET: f64 = 0.06;
+const RECOVERY_BUDGET: f64 = 0.07;
 const LEAST_RECOVERY_BUDGET: f64 = 0.02;
 const LEAST_REST: f64 = 1.0;
 /// The rest doubles after each search that finds nothing, this often.

@@ -13,6 +13,9 @@ const SHRINK_AT: f64 = 1.0 / 32.0;
 /// The same if that halves the window, whose queues cost some rate and make each trial long.
 const SHORTEN_AT: f64 = 1.0 / 16.0;
 const ROUNDS_BEFORE_SHRINKING: u32 = 8;
+/// Below this, slices are so coarse that trials of shares mislead, so sizes shrink first and sooner.
+const FAR_OFF_AT: f64 = 1.0 / 64.0;
+const ROUNDS_WHEN_FAR_OFF: u32 = 2;
 /// Smaller sizes stay if the mean of up to so many rounds reaches this share of the rate before them.
 const TRIAL_ROUNDS: u32 = 3;
 const NO_LOSS: f64 = 0.96;
@@ -83,7 +86,9 @@ impl Sizing {
         let sized_for = current.unwrap_or(hint.rate);
         let used = self.peak / sized_for as f64;
         let least = if hint.has_long_window { SHORTEN_AT } else { SHRINK_AT };
-        if used < least && may_shrink && !std::mem::replace(&mut self.has_shrunk, true) {
+        let is_far_off = used < FAR_OFF_AT && self.rounds >= ROUNDS_WHEN_FAR_OFF;
+        let is_due = is_far_off || (used < least && may_shrink);
+        if is_due && !std::mem::replace(&mut self.has_shrunk, true) {
             self.trial =
                 Some(Trial { earlier_sizes: current, rate: self.latest, rounds: 0, mean: 0.0 });
         } else if used <= if hint.is_stated && current.is_none() { GROW_AT_STATED } else { GROW_AT }
@@ -109,6 +114,19 @@ mod tests {
         }
         sizes.dedup();
         sizes
+    }
+
+    #[test]
+    fn a_rate_far_below_the_hint_does_not_wait_for_other_trials() {
+        let hint = Hint { rate: 1000, is_stated: true, has_long_window: false };
+        let after_two_rounds = |rate| {
+            let mut sizing = Sizing::default();
+            [0, 1].map(|_| {
+                sizing.observe(rate);
+                sizing.choose(None, hint, false)
+            })
+        };
+        assert_eq!([4.0, 20.0].map(after_two_rounds), [[None, Some(10)], [None, None]]);
     }
 
     #[test]
