@@ -1,12 +1,14 @@
 //! Networks on which a job is better off without Sumcast: those that NCCL reaches only through their
 //! own plugin, which ours would replace with TCP, and RDMA where servers add too little.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{Compression, Settings, Transport, Wire, WorkerShards};
-use sumcast_hardware::Sysfs;
+use sumcast_hardware::{Sysfs, interface_addresses};
 use sumcast_nccl_abi::rails::open_rails;
+use sumcast_nccl_settings::socket_interfaces;
 use sumcast_units::{count, format_rate};
 
 use super::job::Job;
@@ -27,11 +29,15 @@ const NO_SERVERS: &str = "over RDMA only servers are sure to gain on NCCL, and n
 const TWO_NODES: &str = "over RDMA no server can gain on NCCL's ring of two nodes";
 /// Less would not pay for reducing on the workers' CPUs at RDMA's rates.
 const LEAST_GAIN: f64 = 1.1;
+/// The fastest link on which compression over TCP has been measured to gain.
+const COMPRESSION_PAYS_UP_TO: u64 = 10_000_000_000;
 
 /// The RDMA ports that NCCL would use on this host.
 pub struct Rdma {
     /// Of all of them together.
     rate: u64,
+    /// Whether the job's TCP would use the same NICs, and no other.
+    carries_tcp: bool,
 }
 
 impl Rdma {
@@ -46,7 +52,20 @@ impl Rdma {
         }
         let rails = open_rails(&|name| job.get(name));
         let rate = rails.ports().iter().filter_map(|port| port.hardware.rate).sum();
-        (!rails.ports().is_empty()).then_some(Self { rate })
+        let all = interface_addresses().unwrap_or_default();
+        let interfaces = socket_interfaces(&all, &|name| job.get(name)).unwrap_or_default();
+        let for_tcp = BTreeSet::from_iter(interfaces.iter().map(|it| Some(it.device())));
+        let for_rdma =
+            BTreeSet::from_iter(rails.ports().iter().map(|it| it.gid.interface.as_deref()));
+        (!rails.ports().is_empty()).then_some(Self { rate, carries_tcp: for_tcp == for_rdma })
+    }
+
+    /// Whether the job is better off on TCP, where all its traffic is compressed and cached.
+    pub fn loses_to_compression(&self, settings: &Settings) -> bool {
+        settings.servers.is_empty()
+            && settings.compress != Compression::Off
+            && self.carries_tcp
+            && (1..=COMPRESSION_PAYS_UP_TO).contains(&self.rate)
     }
 
     /// What follows from the command alone, whatever the rates, and so on every host alike.
@@ -112,7 +131,8 @@ mod tests {
     fn servers_are_weighed_against_all_of_a_nodes_rails() {
         const LINK: u64 = 400_000_000_000;
         let lack = |rails, workers, servers| {
-            Rdma { rate: rails * LINK }.lack_of_gain(workers, &vec![LINK; servers])
+            Rdma { rate: rails * LINK, carries_tcp: true }
+                .lack_of_gain(workers, &vec![LINK; servers])
         };
         assert_eq!((lack(1, 8, 4), lack(8, 8, 32)), (None, None));
         assert!(lack(8, 8, 4).is_some_and(|text| text.contains("only 1.05 x from 4 servers")));
@@ -129,8 +149,23 @@ mod tests {
             [Some(TWO_NODES), None, None]
         );
         for (rate, servers) in [(1 << 30, 1), (1 << 30, 64), (1 << 42, 64)] {
-            assert!(Rdma { rate }.lack_of_gain(2, &vec![1 << 39; servers]).is_some());
+            assert!(
+                Rdma { rate, carries_tcp: true }.lack_of_gain(2, &vec![1 << 39; servers]).is_some()
+            );
         }
+    }
+
+    #[test]
+    fn only_a_slow_port_that_also_carries_tcp_is_given_up_for_compression() {
+        let off = Settings { compress: Compression::Off, ..Settings::default() };
+        let loses = |gigabits: u64, carries_tcp, settings: &Settings| {
+            Rdma { rate: gigabits * 1_000_000_000, carries_tcp }.loses_to_compression(settings)
+        };
+        assert_eq!(
+            [0, 10, 25].map(|it| loses(it, true, &Settings::default())),
+            [false, true, false]
+        );
+        assert!(!loses(10, false, &Settings::default()) && !loses(10, true, &off));
     }
 
     #[test]

@@ -116,7 +116,11 @@ impl Preparation {
         if let Some(reason) = network::reason_to_stand_aside(job, given) {
             return stand_aside(job, &reason, is_strict);
         }
-        let rdma = network::Rdma::find(job, &settings, given);
+        let mut rdma = network::Rdma::find(job, &settings, given);
+        if rdma.take_if(|rdma| rdma.loses_to_compression(&settings)).is_some() {
+            info!("on so slow a link compression gains more than RDMA, so the job uses TCP");
+            job.set("SUMCAST_TRANSPORT", "tcp");
+        }
         let workers = self.workers.or_else(|| variables::node_count(job));
         if rdma.is_some()
             && let Some(reason) =
