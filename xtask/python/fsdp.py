@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 from torch.distributed import fsdp
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -88,15 +88,12 @@ def build(kind: str) -> Llama:
 
 
 def shard(kind: str, model: Llama) -> nn.Module:
-    types = {
-        "param_dtype": torch.bfloat16,
-        "reduce_dtype": torch.bfloat16 if kind == "fsdp-bf16" else torch.float32,
-    }
+    reduced = torch.bfloat16 if kind == "fsdp-bf16" else torch.float32
     if kind == "fsdp1":
         return fsdp.FullyShardedDataParallel(
             model,
             auto_wrap_policy=ModuleWrapPolicy([llama.Layer]),
-            mixed_precision=fsdp.MixedPrecision(**types),
+            mixed_precision=fsdp.MixedPrecision(param_dtype=torch.bfloat16, reduce_dtype=reduced),
             device_id=DEVICE,
         )
     if kind == "hsdp":
@@ -104,8 +101,13 @@ def shard(kind: str, model: Llama) -> nn.Module:
         mesh = init_device_mesh(DEVICE.type, (2, WORLD_SIZE // 2), mesh_dim_names=names)
     else:
         mesh = init_device_mesh(DEVICE.type, (WORLD_SIZE,))
+    return shard_over(mesh, model, reduced)
+
+
+def shard_over(mesh: DeviceMesh, model: Llama, reduced: torch.dtype = torch.float32) -> nn.Module:
+    policy = fsdp.MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=reduced)
     for module in [*model.layers, model]:
-        fsdp.fully_shard(module, mesh=mesh, mp_policy=fsdp.MixedPrecisionPolicy(**types))
+        fsdp.fully_shard(module, mesh=mesh, mp_policy=policy)
     return model
 
 

@@ -13,11 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
+import fsdp
 from common import (
     BACKEND,
     DEVICE,
@@ -32,10 +31,10 @@ from common import (
     synchronize,
     wait_at_gate,
 )
-from train import UNTIMED_STEPS, Transformer, batch
+from ddp import UNTIMED_STEPS, autocast_loss
+from llama import Llama
 
 ELEMENTS = 1 << 24
-STEPS = 8
 
 
 def digest(tensors: list[torch.Tensor]) -> str:
@@ -44,13 +43,13 @@ def digest(tensors: list[torch.Tensor]) -> str:
     return hashlib.sha256(joined.cpu().view(torch.uint8).numpy()).hexdigest()
 
 
-def measure(name: str, step: Callable[[int], float]) -> dict[str, object]:
+def measure(name: str, steps: int, step: Callable[[int], float]) -> dict[str, object]:
     """`step` gives its loss."""
     barrier()
     counted_before = server_bytes()
     barrier()
     losses, seconds = [], []
-    for index in range(STEPS):
+    for index in range(steps):
         print(f"{name} step {index} begins", flush=True)
         start = time.perf_counter()
         losses.append(step(index))
@@ -64,53 +63,43 @@ def measure(name: str, step: Callable[[int], float]) -> dict[str, object]:
     }
 
 
-def reduce_bits() -> dict[str, object]:
+def reduce_bits(steps: int) -> dict[str, object]:
     # Each step has new bits, which no cache can know.
-    tensors = [random_bits(ELEMENTS, index * WORLD_SIZE + RANK) for index in range(STEPS)]
+    tensors = [random_bits(ELEMENTS, index * WORLD_SIZE + RANK) for index in range(steps)]
 
     def step(index: int) -> float:
         dist.all_reduce(tensors[index])
         return 0.0
 
-    result = measure("bits", step)
+    result = measure("bits", steps, step)
     correct = all(
         torch.equal(tensor, sum_of_random_bits(ELEMENTS, index * WORLD_SIZE, WORLD_SIZE))
         for index, tensor in enumerate(tensors)
     )
-    return {**result, "correct": correct, "sha256": "", "node_bytes": STEPS * tensors[0].nbytes}
+    return {**result, "correct": correct, "sha256": "", "node_bytes": steps * tensors[0].nbytes}
 
 
-def shard(model: Transformer, shape: tuple[int, ...]) -> nn.Module:
+def shard(model: Llama, shape: tuple[int, ...]) -> nn.Module:
     names = ("replicate", "shard")[-len(shape) :]
-    mesh = init_device_mesh(DEVICE.type, shape, mesh_dim_names=names)
-    for module in [*model.layers, model]:
-        fully_shard(module, mesh=mesh)
-    return model
+    return fsdp.shard_over(init_device_mesh(DEVICE.type, shape, mesh_dim_names=names), model)
 
 
-def train(name: str, wrap: Callable[[Transformer], nn.Module]) -> dict[str, object]:
-    torch.manual_seed(0)
-    plain = Transformer().to(DEVICE)
-    gradient_bytes = sum(parameter.nbytes for parameter in plain.parameters())
-    model = wrap(plain)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+def train(name: str, model: nn.Module, steps: int) -> dict[str, object]:
+    gradient_bytes = sum(4 * parameter.numel() for parameter in model.parameters())
+    update = fsdp.adamw(model, fsdp.LEARNING_RATE)
     losses: list[float] = []
 
     def step(index: int) -> float:
-        tokens = batch(index)
-        logits = model(tokens[:, :-1])
-        loss = nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        loss = autocast_loss(model, fsdp.batch(index))
+        update(loss)
         losses.append(loss.item())
         return losses[-1]
 
     return {
-        **measure(name, step),
+        **measure(name, steps, step),
         "correct": losses[-1] < losses[0],
         "sha256": digest(list(model.parameters())),
-        "node_bytes": STEPS * gradient_bytes,
+        "node_bytes": steps * gradient_bytes,
     }
 
 
@@ -128,29 +117,35 @@ def claim_an_nvswitch() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, required=True)
+    parser.add_argument("--layers", type=int, required=True)
+    parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--nvswitch", action="store_true")
     options = parser.parse_args()
     if options.nvswitch and ON_GPU:
         claim_an_nvswitch()
 
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    torch.use_deterministic_algorithms(True)
+    fsdp.be_deterministic()
     # This loads the GPU's kernels.
-    with sdpa_kernel(SDPBackend.MATH):
-        first = Transformer().to(DEVICE)
-        first(batch(0)[:, :-1]).sum().backward()
-        torch.optim.AdamW(first.parameters()).step()
+    first = Llama(layers=1).to(DEVICE)
+    fsdp.adamw(first, fsdp.LEARNING_RATE)(autocast_loss(first, fsdp.batch(0)))
+    # With a seed each, none finds another's weights in the cache.
+    models = []
+    for seed in range(3):
+        torch.manual_seed(seed)
+        models.append(Llama(options.layers).to(DEVICE))
     wait_at_gate()
     # With the device, PyTorch would split HSDP's groups from the default one.
     dist.init_process_group(BACKEND, device_id=DEVICE if ON_GPU else None)
-    wrappers: dict[str, Callable[[Transformer], nn.Module]] = {
+    wrappers: dict[str, Callable[[Llama], nn.Module]] = {
         "DDP": DistributedDataParallel,
         "FSDP2": partial(shard, shape=(WORLD_SIZE,)),
         "HSDP": partial(shard, shape=(options.nodes, WORLD_SIZE // options.nodes)),
     }
-    with sdpa_kernel(SDPBackend.MATH):
-        results = {name: train(name, wrap) for name, wrap in wrappers.items()}
-    report({"bits": reduce_bits(), **results})
+    results = {
+        name: train(name, wrap(model), options.steps)
+        for (name, wrap), model in zip(wrappers.items(), models, strict=True)
+    }
+    report({"bits": reduce_bits(options.steps), **results})
     dist.destroy_process_group()
 
 

@@ -50,7 +50,7 @@ pub fn steps(session: &Session) -> Result<()> {
             name,
             target.map_or(Verdict::Measured, |target| Verdict::target(gain >= target)),
             format!("{:.0} ms, {gain:.2} x NCCL alone{goal}", 1e3 * run.step_seconds),
-            json!(run),
+            json!({ "ratio": gain, "run": run }),
         );
     };
     for run in &alone {

@@ -78,6 +78,10 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=8))]
     nodes: Option<u8>,
 
+    /// Run only the cases of `nodes`, `fsdp` and `other-collectives` with one of these in their names
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+
     /// Do not time NCCL alone in the speed checks, `fsdp` and `other-collectives`, for quick tuning
     #[arg(long)]
     no_baseline: bool,
@@ -188,6 +192,11 @@ struct Session<'a> {
 impl Session<'_> {
     fn shape(&self, workers: u8, servers: u8) -> Shape {
         Shape { workers, servers, rate: self.link }
+    }
+
+    fn wants(&self, case: &str) -> bool {
+        let only = &self.options.only;
+        only.is_empty() || only.iter().any(|text| case.contains(text))
     }
 
     fn deadline(&self, bytes: u64) -> Instant {

@@ -41,7 +41,10 @@ pub fn measure(session: &Session) -> Result<()> {
         };
         Ok(([rate(|rank| &rank.ring), rate(|rank| &rank.send_receive)], outcome.tuning))
     };
-    let (ours, tuning) = run(&mut Turns::new(session, [job("net-table", Route::Sumcast)]))?;
+    let mut ours = job("net-table", Route::Sumcast);
+    // The baselines get these too. With NCCL's own two, the turns on the GPU would set the pace.
+    ours.env.push(("NCCL_MIN_NCHANNELS", "24"));
+    let (ours, tuning) = run(&mut Turns::new(session, [ours]))?;
     let candidates = [
         Settings::new(),
         tuning.clone(),

@@ -8,14 +8,15 @@ use serde_json::json;
 
 use super::job::{Job, Outcome, Route};
 use super::releases::{self, NEWEST, RECENT};
+use super::training::BF16_TOLERANCE;
 use super::turns::Turns;
 use super::{Session, training};
 use crate::report::Verdict;
 
 const WORKLOADS: [&str; 4] = ["bits", "DDP", "FSDP2", "HSDP"];
-const BYTES_PER_JOB: u64 = 3 << 29;
-/// How far a loss may stray from that of NCCL alone, relatively.
-const TOLERANCE: f64 = 1e-3;
+const BYTES_PER_JOB: u64 = 8 << 30;
+/// Three are not timed.
+const STEPS: u32 = 5;
 /// NCCL may keep small buckets on its ring.
 const LEAST_SHARE_THROUGH_SERVERS: f64 = 0.75;
 const NEVER_SLOWER: [f64; 4] = [0.97; 4];
@@ -37,6 +38,10 @@ struct Case {
     algorithm: Algorithm,
     /// For each of `WORKLOADS`, as a multiple of NCCL alone.
     targets: Option<[f64; 4]>,
+    /// Of the Llama. The ranks' turns on the GPU hide a gain on a small one.
+    layers: u8,
+    /// A new group tries other plans at first, so a gain by servers needs more of them.
+    steps: u32,
     tries_failover: bool,
 }
 
@@ -47,23 +52,26 @@ const FIRST: Case = Case {
     release: RECENT,
     algorithm: Algorithm::Chain,
     targets: Some([1.45, 2.2, 0.97, 2.2]),
+    layers: 8,
+    steps: STEPS + 2,
     tries_failover: false,
 };
-const OF_FOUR: Case =
-    Case { nodes: 3, ranks_per_node: 4, servers: 3, targets: Some(NEVER_SLOWER), ..FIRST };
+const SMALL: Case = Case { targets: Some(NEVER_SLOWER), layers: 1, steps: STEPS, ..FIRST };
+const OF_FOUR: Case = Case { nodes: 3, ranks_per_node: 4, servers: 3, ..SMALL };
 const CASES: [Case; 6] = [
-    Case { tries_failover: true, ..FIRST },
-    OF_FOUR,
-    Case { algorithm: Algorithm::Direct, targets: None, ..FIRST },
+    FIRST,
+    Case { tries_failover: true, ..OF_FOUR },
+    Case { algorithm: Algorithm::Direct, targets: None, tries_failover: true, ..SMALL },
     Case { algorithm: Algorithm::Direct, targets: None, ..OF_FOUR },
     Case {
         nodes: 2,
         servers: 0,
         algorithm: Algorithm::Any,
         targets: Some([0.97, 1.5, 0.97, 0.97]),
+        layers: 4,
         ..OF_FOUR
     },
-    Case { release: NEWEST, algorithm: Algorithm::Any, targets: Some(NEVER_SLOWER), ..FIRST },
+    Case { release: NEWEST, algorithm: Algorithm::Any, ..SMALL },
 ];
 
 #[derive(Deserialize, Serialize)]
@@ -82,7 +90,9 @@ struct Workload {
 type Run = Outcome<BTreeMap<String, Workload>>;
 
 pub fn run(session: &Session) -> Result<()> {
-    let is_chosen = |case: &&Case| session.options.nodes.is_none_or(|nodes| nodes == case.nodes);
+    let is_chosen = |case: &&Case| {
+        session.options.nodes.is_none_or(|nodes| nodes == case.nodes) && session.wants(&case.name())
+    };
     let cases = Vec::from_iter(CASES.iter().filter(is_chosen));
     let mut jobs = Vec::new();
     for case in &cases {
@@ -93,7 +103,7 @@ pub fn run(session: &Session) -> Result<()> {
             jobs.push(case.job(session, &format!("{name}-alone"), route, false)?);
         }
         if case.tries_failover {
-            jobs.push(case.job(session, "nodes-failover", Route::Sumcast, false)?);
+            jobs.push(case.job(session, &format!("{name}-failover"), Route::Sumcast, false)?);
         }
     }
     let (report, mut turns) = (&session.report, Turns::new(session, jobs));
@@ -104,13 +114,19 @@ pub fn run(session: &Session) -> Result<()> {
             Ok(())
         });
         if case.tries_failover {
-            report.attempt("nodes-failover", || failover(session, &mut turns, undisturbed));
+            let name = format!("{}-failover", case.name());
+            report.attempt(&name, || failover(session, &name, &mut turns, undisturbed));
         }
     }
     Ok(())
 }
 
-fn failover(session: &Session, turns: &mut Turns, undisturbed: Option<Run>) -> Result<()> {
+fn failover(
+    session: &Session,
+    name: &str,
+    turns: &mut Turns,
+    undisturbed: Option<Run>,
+) -> Result<()> {
     let mut job = turns.release_next()?;
     let undisturbed = &undisturbed.context("the undisturbed run failed")?;
     for (victim, workload) in ["DDP", "HSDP"].into_iter().enumerate() {
@@ -119,16 +135,16 @@ fn failover(session: &Session, turns: &mut Turns, undisturbed: Option<Run>) -> R
     }
     let disturbed: Run = job.finish()?;
     let mut differing = Vec::new();
-    for name in WORKLOADS {
-        let mut pairs = of(&disturbed, name)?.into_iter().zip(of(undisturbed, name)?);
-        differing.extend(pairs.any(|(a, b)| !a.correct || a.sha256 != b.sha256).then_some(name));
+    for kind in WORKLOADS {
+        let mut pairs = of(&disturbed, kind)?.into_iter().zip(of(undisturbed, kind)?);
+        differing.extend(pairs.any(|(a, b)| !a.correct || a.sha256 != b.sha256).then_some(kind));
     }
     let summary = match differing.is_empty() {
         true => "with servers killed under DDP and HSDP, every rank's weights are the same".into(),
         false => format!("killed servers changed the results of {}", differing.join(", ")),
     };
     let verdict = Verdict::check(differing.is_empty());
-    session.report.add("nodes-failover", verdict, summary, json!({ "differing": differing }));
+    session.report.add(name, verdict, summary, json!({ "differing": differing }));
     Ok(())
 }
 
@@ -150,11 +166,24 @@ impl Case {
         route: Route,
         counts: bool,
     ) -> Result<Job<'static>> {
-        let servers = if matches!(route, Route::Ring(_)) { 0 } else { self.servers };
-        let mut env = vec![("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_NVLS_ENABLE", "0")];
+        let (servers, steps) = match route {
+            Route::Ring(_) => (0, STEPS),
+            _ => (self.servers, self.steps),
+        };
+        let mut env = vec![
+            ("NCCL_MULTI_RANK_GPU_ENABLE", "1"),
+            ("NCCL_NVLS_ENABLE", "0"),
+            ("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET,TUNING"),
+        ];
         let shape = session.shape(self.nodes, servers);
         let mut job = Job::new(name, "nodes.py", shape, route, BYTES_PER_JOB);
-        job.arguments.push(format!("--nodes={}", self.nodes));
+        let Self { nodes, layers, .. } = self;
+        job.arguments = vec![
+            format!("--nodes={nodes}"),
+            format!("--layers={layers}"),
+            format!("--steps={steps}"),
+        ];
+        job.at_defaults = true;
         if self.algorithm == Algorithm::Direct {
             job.arguments.push("--nvswitch".into());
             env.push(("NCCL_ALGO", "allreduce:collnetdirect"));
@@ -223,7 +252,8 @@ fn compare(session: &Session, name: &str, ours: &[&Workload], alone: &[&Workload
     let slowest = |ranks: &[&Workload]| ranks.iter().map(|it| it.step_seconds).fold(0.0, f64::max);
     let (seconds, alone_seconds) = (slowest(ours), slowest(alone));
     let (losses, theirs) = (&ours[0].losses, &alone[0].losses);
-    let follows = losses == theirs || training::largest_deviation(losses, theirs) <= TOLERANCE;
+    let follows =
+        losses.starts_with(theirs) || training::largest_deviation(losses, theirs) <= BF16_TOLERANCE;
     let gain = alone_seconds / seconds;
     session.report.add(
         &format!("{name} step"),

@@ -12,12 +12,14 @@ use super::job::{Job, Outcome, Route, describe, ring_settings};
 use crate::report::Verdict;
 use crate::rig::Rig;
 
+/// How far a loss may stray from the baseline's, relatively: one unit in bf16's last place.
+pub const BF16_TOLERANCE: f64 = 1.0 / 128.0;
 const RANKS: u8 = 4;
 const STEPS: u64 = 12;
 /// About the f32 and the bf16 gradients together.
 const BYTES_PER_STEP: u64 = 44 << 20;
 /// How far a loss may stray from the ring's, relatively. For bf16 it is one unit in the last place.
-const TOLERANCES: [(&str, f64); 2] = [("f32", 1e-4), ("bf16", 1.0 / 128.0)];
+const TOLERANCES: [(&str, f64); 2] = [("f32", 1e-4), ("bf16", BF16_TOLERANCE)];
 /// NCCL may keep the smallest gradient bucket on its ring.
 const LEAST_SHARE_THROUGH_SERVERS: f64 = 0.9;
 

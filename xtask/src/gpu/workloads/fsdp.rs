@@ -10,11 +10,8 @@ use super::{
     retransmitted_segments, verdict,
 };
 use crate::gpu::Session;
-use crate::gpu::training::largest_deviation;
+use crate::gpu::training::{BF16_TOLERANCE, largest_deviation};
 use crate::report::Verdict;
-
-/// How far a loss may stray from the baseline's, relatively: one unit in bf16's last place.
-const TOLERANCE: f64 = 1.0 / 128.0;
 
 #[derive(Deserialize)]
 pub struct Training {
@@ -75,9 +72,10 @@ pub fn judge(
     let deviation = alone.map(|alone| largest_deviation(&ours.losses, &alone.losses));
     let mut summary = format!("from {first:.3} to {last:.3}");
     if let Some(deviation) = deviation {
-        summary += &format!(", within {deviation:.1e} of NCCL alone's (allowed {TOLERANCE:.1e})");
+        summary +=
+            &format!(", within {deviation:.1e} of NCCL alone's (allowed {BF16_TOLERANCE:.1e})");
     }
-    let holds = last < first && deviation.is_none_or(|deviation| deviation <= TOLERANCE);
+    let holds = last < first && deviation.is_none_or(|deviation| deviation <= BF16_TOLERANCE);
     let figures = json!({ "deviation": deviation });
     session.report.add(&format!("{name}, loss"), Verdict::check(holds), summary, figures);
     Ok(())

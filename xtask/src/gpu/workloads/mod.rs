@@ -110,6 +110,7 @@ pub fn run(session: &Session, chosen: Workloads, software: &Value) {
             cases.push(half);
         }
         cases.retain(|case| case.collectives || !case.trainings.is_empty());
+        cases.retain(|case| session.wants(&case.name("jobs")));
         session.report.attempt(&format!("jobs on {nodes} nodes"), || run_cases(session, &cases));
     }
 }
