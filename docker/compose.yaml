@@ -11,7 +11,7 @@ x-token: &token
 
 services:
   server:
-    image: localhost/sumcast-server:0.1.0
+    image: localhost/sumcast-server:0.2.0
     build: { context: .., dockerfile: docker/server.Dockerfile }
     command: serve --listen 0.0.0.0:8918 --threads 1 --max-memory 512MiB
     environment: *token
@@ -26,7 +26,7 @@ services:
     cap_drop: [ALL]
 
   job:
-    image: localhost/sumcast-cpu:0.1.0
+    image: localhost/sumcast-cpu:0.2.0
     build: { context: .., dockerfile: docker/cpu.Dockerfile }
     # The name `server` stands for both.
     command: >-

@@ -18,4 +18,4 @@ secretGenerator:
 images:
   - name: sumcast-server
     newName: localhost/sumcast-server
-    newTag: 0.1.0
+    newTag: 0.2.0
