@@ -5,6 +5,7 @@
 mod artefacts;
 mod bench;
 mod bundle;
+mod chart;
 mod cluster;
 mod command;
 mod conda;
@@ -50,6 +51,9 @@ enum Task {
     /// Check and time PyTorch on NCCL through the servers, on one GPU; needs root
     #[command(after_help = "Example:\n  cargo xtask gpu speed-4 --env NCCL_MIN_NCHANNELS=16")]
     Gpu(gpu::Options),
+    /// Draw the README's chart of training steps, from the results of `gpu`
+    #[command(after_help = "Example:\n  cargo xtask chart results.json -o docs/steps.svg")]
+    Chart(chart::steps::Options),
     /// Run jobs while servers and ranks are killed, frozen and cut off; needs root
     #[command(after_help = "Example:\n  cargo xtask soak --duration 2h")]
     Soak(soak::Options),
@@ -99,6 +103,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Gpu(options) => gpu::run(&options),
+        Task::Chart(options) => chart::steps::run(&options),
         Task::Soak(options) => soak::run(&options),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Bundle(options) => bundle::run(&options),

@@ -3,7 +3,6 @@
 mod abuse;
 mod adapt;
 mod bursts;
-mod chart;
 mod codec;
 mod compression;
 pub mod cpu;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 use sumcast_units::{format_rate, format_size};
 
-use super::chart::{self, Point};
 use super::{RANKS, Session};
+use crate::chart::servers::{self, Point};
 use crate::command::CommandExt;
 use crate::report::Verdict;
 
@@ -59,5 +59,5 @@ pub fn run(session: &Session) -> Result<()> {
 
     let (size, link) = (format_size(session.size), format_rate(session.link as f64));
     let caption = format!("{RANKS} ranks all-reduce {size} over {link} links");
-    chart::draw(&session.rig.out.join("gain.svg"), &caption, &points)
+    servers::draw(&session.rig.out.join("gain.svg"), &caption, &points)
 }

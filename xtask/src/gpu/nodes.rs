@@ -264,7 +264,7 @@ fn compare(session: &Session, name: &str, ours: &[&Workload], alone: &[&Workload
             1e3 * alone_seconds,
             if follows { "" } else { "; the losses differ" }
         ),
-        json!({ "seconds": seconds, "alone_seconds": alone_seconds, "target": target }),
+        json!({ "ratio": gain, "seconds": seconds, "alone_seconds": alone_seconds, "target": target }),
     );
 }
 

@@ -1,15 +1,12 @@
-//! The README's chart of gain against the number of servers.
+//! The gain against the number of servers.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-const INK: RGBColor = RGBColor(31, 35, 40);
-const GRID: RGBColor = RGBColor(225, 228, 232);
-const PREDICTED: RGBColor = RGBColor(110, 119, 129);
-const MEASURED: RGBColor = RGBColor(9, 105, 218);
+use super::{GRID, MEASURED, PREDICTED, canvas, text};
 
 /// Gains over a ring that fills its links.
 pub struct Point {
@@ -23,14 +20,8 @@ pub fn draw(path: &Path, caption: &str, points: &[Point]) -> Result<()> {
     let low = gains().reduce(f64::min).context("there is nothing to draw")? - 0.1;
     let high = gains().fold(low, f64::max) + 0.05;
     let most_servers = f64::from(points.iter().map(|point| point.servers).max().unwrap_or(0));
-    // Only to measure the text: the browser draws it.
-    plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular())
-        .map_err(|_| anyhow!("the built-in font is damaged"))?;
-    let text = |size: u32| ("sans-serif", size).into_font().color(&INK);
 
-    let canvas = SVGBackend::new(path, (640, 380)).into_drawing_area();
-    // A background of its own keeps it readable on dark pages.
-    canvas.fill(&WHITE)?;
+    let canvas = canvas(path, 380)?;
     let mut chart = ChartBuilder::on(&canvas)
         .caption(caption, text(20))
         .margin(16)
