@@ -57,6 +57,10 @@ impl Sysfs {
         directory.join("device").exists() || entries(&directory).iter().any(|it| is_lower(&it.0))
     }
 
+    pub fn is_bridge(&self, name: &str) -> bool {
+        self.interface(name).join("bridge").exists()
+    }
+
     fn interface(&self, name: &str) -> PathBuf {
         let name = name.split_once(':').map_or(name, |(interface, _)| interface);
         self.root.join("class/net").join(name)

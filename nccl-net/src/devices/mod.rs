@@ -52,9 +52,9 @@ pub fn discover() -> Result<(), Error> {
     let environment = Environment::load();
     let lookup = |name: &str| environment.get(name);
     let addresses = interface_addresses().map_err(Error::Interfaces)?;
-    let (sysfs, list) = (Sysfs::default(), lookup("NCCL_SOCKET_IFNAME").unwrap_or_default());
+    let list = lookup("NCCL_SOCKET_IFNAME").unwrap_or_default();
     let interfaces = socket_interfaces(&addresses, &lookup)?;
-    let interfaces = able_to_carry_data(interfaces, &list, |name| sysfs.reaches_hardware(name));
+    let interfaces = able_to_carry_data(interfaces, &list, &Sysfs::default());
     DEVICES.get_or_init(|| {
         // A failover opens new connections, and must not be the first to find the limit.
         if let Err(cause) = sumcast_fabric::socket::raise_descriptor_limit() {

@@ -13,25 +13,26 @@ use sumcast_nccl_settings::{ADDED_CHANNELS, Environment};
 const LEAST_BYTES: usize = 256 << 10;
 /// The rates in GB/s that NCCL's model gives the rings of common nodes, and their channels. Those
 /// are a multiple of the NICs of every such node, since NCCL copies its rings in turn.
-const NODES: [(f32, u32); 13] = [
+const NODES: [(f32, u32); 14] = [
     // One to four NICs of 1 Gbit/s.
     (0.12, 2),
     (0.24, 4),
-    (0.36, OTHER_CHANNELS),
+    (0.36, 6),
     (0.48, 8),
     // Of 10 Gbit/s.
     (1.2, 2),
     (2.4, 4),
-    (3.6, OTHER_CHANNELS),
+    (3.6, 6),
     (4.8, 8),
     (9.6, 8),
+    // One of 40 Gbit/s, before Hopper.
+    (5.0, 2),
     // Of 25 Gbit/s. The second may also be one of 50, and the last one of 100.
     (3.0, 2),
     (6.0, 4),
-    (9.0, OTHER_CHANNELS),
+    (9.0, 6),
     (12.0, 4),
 ];
-const OTHER_CHANNELS: u32 = 8;
 /// NCCL's own channels for a faster ring are unknown, and may be more than we have added.
 const FASTEST_RING: f32 = 14.5;
 /// Within a node, PCIe carries one or two rings below the first rate, and at most four below the second.
@@ -81,7 +82,7 @@ impl ChannelLimit {
             return PCIE.into_iter().find(|(most, _)| rates.end() < most).map(|it| it.1);
         }
         let possible = NODES.into_iter().filter(|(rate, _)| rates.contains(rate));
-        let channels = possible.map(|(_, channels)| channels).max().unwrap_or(OTHER_CHANNELS);
+        let channels = possible.map(|(_, channels)| channels).max()?;
         (*rates.end() <= FASTEST_RING).then_some(channels)
     }
 

@@ -101,8 +101,8 @@ impl Options {
 impl Preparation {
     /// Sets every variable but the plugin's. Gives none where the job is to run without Sumcast.
     ///
-    /// Unless this call `is_for_all_hosts`, that cannot depend on the servers' answers: hosts that
-    /// asked at different times might disagree.
+    /// Unless this call `is_for_all_hosts`, that cannot depend on the servers' answers or on this
+    /// host's rates: hosts might disagree.
     pub fn prepare(&self, job: &mut Job, is_for_all_hosts: bool) -> Result<Option<Prepared>> {
         if let Some(name) = &self.job {
             job.set("SUMCAST_JOB", name);
@@ -117,7 +117,7 @@ impl Preparation {
             return stand_aside(job, &reason, is_strict);
         }
         let mut rdma = network::Rdma::find(job, &settings, given);
-        if rdma.take_if(|rdma| rdma.loses_to_compression(&settings)).is_some() {
+        if rdma.take_if(|it| is_for_all_hosts && it.loses_to_compression(&settings)).is_some() {
             info!("on so slow a link compression gains more than RDMA, so the job uses TCP");
             job.set("SUMCAST_TRANSPORT", "tcp");
         }

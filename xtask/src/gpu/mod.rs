@@ -28,7 +28,7 @@ use tempfile::TempDir;
 use self::speed::{Rings, SpeedCase};
 use self::workloads::Workloads;
 use crate::cluster::{Process, Shape};
-use crate::report::Report;
+use crate::report::{Report, Verdict};
 use crate::rig::{Rig, RigOptions};
 
 /// A link's rate that is past what the hosts can carry, so that its cap does nothing.
@@ -196,7 +196,11 @@ impl Session<'_> {
 
     fn wants(&self, case: &str) -> bool {
         let only = &self.options.only;
-        only.is_empty() || only.iter().any(|text| case.contains(text))
+        let is_wanted = only.is_empty() || only.iter().any(|text| case.contains(text));
+        if !is_wanted {
+            self.report.add(case, Verdict::Skipped, "--only leaves it out".into(), Value::Null);
+        }
+        is_wanted
     }
 
     fn deadline(&self, bytes: u64) -> Instant {
