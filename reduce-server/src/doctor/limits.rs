@@ -10,15 +10,17 @@ use super::report::Finding;
 
 /// Too few for one group of a few nodes to fail over.
 const TOO_FEW_FILES: u64 = 256;
-/// The usual soft limit, which several groups or many nodes outgrow.
+/// Several groups or many nodes outgrow this.
 const FEW_FILES: u64 = 1024;
 /// What a container gets unless it asks for more.
 const SMALL_SHARED_MEMORY: u64 = 64 << 20;
 const FEW_LOCKED_BYTES: u64 = 1 << 30;
 
 pub fn check(uses_rdma: bool) -> Vec<Finding> {
-    let limit = |resource| getrlimit(resource).map_or(RLIM_INFINITY, |(soft, _)| soft);
-    let (files, locked) = (limit(Resource::RLIMIT_NOFILE), limit(Resource::RLIMIT_MEMLOCK));
+    let limits = |resource| getrlimit(resource).unwrap_or((RLIM_INFINITY, RLIM_INFINITY));
+    // The plugin raises the soft limit on open files to the hard one.
+    let ((_, files), (locked, _)) =
+        (limits(Resource::RLIMIT_NOFILE), limits(Resource::RLIMIT_MEMLOCK));
     let size = |bytes| if bytes == RLIM_INFINITY { "unlimited".into() } else { format_size(bytes) };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut findings = vec![Finding::ok(format!(

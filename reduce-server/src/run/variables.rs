@@ -72,11 +72,12 @@ fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option
     let servers = settings.servers.len();
     let workers = workers.or_else(|| node_count(job)).unwrap_or(servers).clamp(2, MAX_RANKS);
     let factor = if settings.wire == Wire::Exact { 1 } else { 2 };
-    // Each costs pinned memory, and many jobs with no servers never use CollNet.
-    if servers == 0 && link.is_none() {
-        return factor * LEAST_CHANNELS;
-    }
-    let link = link.unwrap_or(UNKNOWN_LINK_RATE);
+    let link = match link {
+        Some(link) => link,
+        // Each costs pinned memory, and many jobs with no servers never use CollNet.
+        None if servers == 0 => return factor * LEAST_CHANNELS,
+        None => return MAX_CHANNELS,
+    };
     // A name need not resolve alike everywhere, or here at all.
     let most = settings.most_servers(workers);
     let needs = (servers..=most).map(|servers| predict(workers, servers, link, link).channels);

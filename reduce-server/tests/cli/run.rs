@@ -46,8 +46,8 @@ fn the_job_gets_the_variables() {
             "NCCL_NET_PLUGIN=sumcast\n",
             &format!("LD_LIBRARY_PATH={PLUGIN_FOLDER}\n"),
             "NCCL_COLLNET_ENABLE=1\n",
-            "NCCL_MIN_NCHANNELS=16\n",
-            "NCCL_SUMCAST_CHANNELS=16\n",
+            "NCCL_MIN_NCHANNELS=24\n",
+            "NCCL_SUMCAST_CHANNELS=24\n",
             "NCCL_DEBUG=WARN\n",
         ],
     );
