@@ -25,8 +25,8 @@ use crate::support::*;
 const JOB_SLOTS: usize = 3;
 /// Pages that the allocator keeps, and stacks that have grown.
 const MEMORY_SLACK: usize = 1 << 20;
-/// Each shard thread keeps room for the largest slice that it has sealed.
-const SCRATCH_BYTES: usize = 256 << 10;
+/// Each shard thread keeps room for the largest slice that it has reduced, and for its code.
+const SCRATCH_BYTES: usize = 2 * (256 << 10);
 
 pub struct World {
     pub network: Network,
