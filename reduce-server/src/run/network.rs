@@ -51,13 +51,16 @@ impl Rdma {
             return None;
         }
         let rails = open_rails(&|name| job.get(name));
+        if rails.ports().is_empty() {
+            return None;
+        }
         let rate = rails.ports().iter().filter_map(|port| port.hardware.rate).sum();
         let all = interface_addresses().unwrap_or_default();
         let interfaces = socket_interfaces(&all, &|name| job.get(name)).unwrap_or_default();
         let for_tcp = BTreeSet::from_iter(interfaces.iter().map(|it| Some(it.device())));
         let for_rdma =
             BTreeSet::from_iter(rails.ports().iter().map(|it| it.gid.interface.as_deref()));
-        (!rails.ports().is_empty()).then_some(Self { rate, carries_tcp: for_tcp == for_rdma })
+        Some(Self { rate, carries_tcp: for_tcp == for_rdma })
     }
 
     /// Whether the job is better off on TCP, where all its traffic is compressed and cached.
