@@ -46,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     command.args(["soak::soak", "--exact", "--ignored", "--no-capture"]).process_group(0);
     command.env("SUMCAST_TEST_SOAK_SEED", seed.to_string());
     command.env("SUMCAST_TEST_SOAK_TIME", format!("{}s", options.duration.as_secs()));
-    // Each thread's cache of freed blocks fills for hours, which would look like a leak.
+    // Each thread's cache of freed blocks fills slowly, which would look like a leak.
     command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     interrupt::catch()?;
     let mut soak = Process::start(&mut command, log, Some(&report))?;

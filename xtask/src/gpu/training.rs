@@ -18,7 +18,7 @@ const RANKS: u8 = 4;
 const STEPS: u64 = 12;
 /// About the f32 and the bf16 gradients together.
 const BYTES_PER_STEP: u64 = 44 << 20;
-/// How far a loss may stray from the ring's, relatively. For bf16 it is one unit in the last place.
+/// How far a loss may stray from the ring's, relatively.
 const TOLERANCES: [(&str, f64); 2] = [("f32", 1e-4), ("bf16", BF16_TOLERANCE)];
 /// NCCL may keep the smallest gradient bucket on its ring.
 const LEAST_SHARE_THROUGH_SERVERS: f64 = 0.9;
