@@ -9,16 +9,15 @@ const LINE_WORDS: usize = 16;
 /// Stores each line's last word after its others, which `memcpy` does not promise. The slices are
 /// equally long.
 pub fn copy_in_order(from: &[u8], to: &mut [u8]) {
-    // SAFETY: any bytes are a valid `AtomicU64`, and the borrow is exclusive.
-    let (head, words, _) = unsafe { to.align_to_mut::<AtomicU64>() };
+    // SAFETY: any bytes are a valid `u64`, and the borrow is exclusive.
+    let (head, words, _) = unsafe { to.align_to_mut::<u64>() };
     // NCCL's lines are aligned.
-    let lines = if head.is_empty() { words.as_chunks::<LINE_WORDS>().0 } else { &[] };
+    let lines = if head.is_empty() { words.as_chunks_mut::<LINE_WORDS>().0 } else { &mut [] };
     let sources = from.as_chunks::<8>().0.as_chunks::<LINE_WORDS>().0;
-    for ([data @ .., flag], source) in lines.iter().zip(sources) {
-        for (word, bytes) in data.iter().zip(source) {
-            word.store(u64::from_ne_bytes(*bytes), Ordering::Relaxed);
-        }
-        flag.store(u64::from_ne_bytes(source[LINE_WORDS - 1]), Ordering::Release);
+    for ([data @ .., flag], [source @ .., last]) in lines.iter_mut().zip(sources) {
+        *data = source.map(u64::from_ne_bytes);
+        // SAFETY: the word is aligned, and is borrowed exclusively.
+        unsafe { AtomicU64::from_ptr(flag) }.store(u64::from_ne_bytes(*last), Ordering::Release);
     }
     let copied = size_of_val(lines);
     to[copied..].copy_from_slice(&from[copied..]);

@@ -9,7 +9,6 @@ use super::path::Path;
 use super::state::ChannelState;
 use super::stream::SMALL;
 use crate::Region;
-use crate::sync::lock;
 
 /// Dropping it closes the channel.
 #[derive(Debug)]
@@ -36,8 +35,7 @@ impl Attachment {
         let Self { state, path, owner } = self;
         state.start(request);
         if path.direction == Direction::Receive {
-            lock(&state.inbox).post(region);
-            return path.deliver(state);
+            return path.post_receive(state, region);
         }
         if let Owner::Sender(outgoing) = owner
             && region.len() <= SMALL

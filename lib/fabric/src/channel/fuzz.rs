@@ -48,7 +48,7 @@ fn pieces() {
         let (mut claimed, mut waiting) = (Vec::new(), 0);
         for &[a, b, c, d, posts, ref header @ ..] in input.as_chunks::<{ 5 + HEADER_LEN }>().0 {
             if posts % 2 == 1 {
-                inbox.post(memory.slice(claimed.len(), ROOM));
+                drop(inbox.post(memory.slice(claimed.len(), ROOM)));
                 claimed.push(0);
             }
             let len = u32::from_le_bytes([a, b, c, d]) as usize;

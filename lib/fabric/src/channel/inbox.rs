@@ -49,10 +49,13 @@ impl<B> Inbox<B> {
         Self { receives, posted: 0, early: VecDeque::with_capacity(capacity), unreturned_credit: 0 }
     }
 
-    /// Takes the receive of the next message. Its request must be free.
-    pub fn post(&mut self, region: Region) {
-        self.receives[request_of(self.posted)] = Receive::new(region);
+    /// Takes the receive of the next message, whose request must be free. Returns the pieces that
+    /// have been waiting for it.
+    pub fn post(&mut self, region: Region) -> impl Iterator<Item = Piece> {
+        let message = self.posted;
+        self.receives[request_of(message)] = Receive::new(region);
         self.posted += 1;
+        self.early.iter().map(|&(piece, _)| piece).filter(move |piece| piece.message == message)
     }
 
     pub fn push(&mut self, piece: Piece, bytes: B) -> Result<(), Misfit> {
@@ -116,7 +119,7 @@ mod tests {
         assert!((0..CREDIT).rev().all(|message| inbox.push(empty(message.into()), ()).is_ok()));
         for message in 0..CREDIT {
             assert_eq!(take(&mut inbox), None);
-            inbox.post(Region::EMPTY);
+            assert!(inbox.post(Region::EMPTY).eq([empty(message.into())]));
             assert_eq!(take(&mut inbox), Some((message.into(), Ok(Region::EMPTY))));
             assert_eq!(inbox.take_credit(), (message % 8 == 7).then_some(8));
         }
@@ -127,7 +130,7 @@ mod tests {
     #[test]
     fn a_repeated_stale_or_oversized_piece_gets_no_region() {
         let mut inbox = Inbox::new(0);
-        (0..=MAX_REQUESTS).for_each(|_| inbox.post(Region::EMPTY));
+        (0..=MAX_REQUESTS).for_each(|_| assert_eq!(inbox.post(Region::EMPTY).count(), 0));
         let pieces = [empty(1), empty(1), empty(0), Piece { message_len: 5, ..empty(2) }];
         let outcomes = pieces.map(|piece| {
             inbox.push(piece, ()).unwrap();

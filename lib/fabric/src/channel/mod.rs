@@ -12,6 +12,7 @@ mod backlog;
 mod cache;
 mod coder;
 mod control;
+mod delivery;
 mod dialer;
 mod endpoint;
 mod exit;
@@ -194,6 +195,10 @@ impl Channel {
         let (state, peer, request) = (&self.attachment.state, self.peer(), request_of(message));
         // Read first, so that a message that was whole before the end still counts.
         let (failure, closed_after) = (state.failure(), state.closed_after());
+        if failure.is_some() {
+            // No stream may be left to copy it.
+            self.attachment.path.deliver_all(state);
+        }
         if let Some(len) = state.finished(request) {
             if self.is_staged_receive(region)
                 && let Transport::Tcp(Some(staging)) = &mut self.transport

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::cache::{Index, Store};
 use super::frame::{Frame, Piece};
+use super::inbox::CREDIT;
 use super::pacer::{Load, Pacer};
 use super::resources::Resources;
 use super::scheduler::Scheduler;
 use super::state::{ChannelState, Failure};
 use super::{CacheSize, Direction};
 use crate::connection::LinkHandle;
-use crate::ordered_copy::copy_in_order;
 use crate::sync::{lock, wake};
 use crate::{Disconnect, Header, PathEstimate, Region};
 
@@ -47,11 +47,13 @@ pub struct PathState {
     pub pacer: Pacer,
     /// Frames other than pieces, for the first stream.
     pub outbox: VecDeque<(Header, Vec<u8>)>,
+    /// A channel for each piece that came before its receive, and is to be copied now.
+    pub deliveries: VecDeque<Arc<ChannelState>>,
     /// How many streams have been dialed.
     dialed: usize,
     channels: HashMap<u64, Arc<ChannelState>>,
     last_channel: u64,
-    /// By number. Each with whether it waits for a piece.
+    /// By number. Each with whether it waits for work.
     streams: Vec<Option<(LinkHandle, bool)>>,
 }
 
@@ -66,6 +68,7 @@ impl Path {
             scheduler: Scheduler::new(),
             pacer: Pacer::new(streams),
             outbox: VecDeque::with_capacity(super::MAX_REQUESTS),
+            deliveries: VecDeque::new(),
             dialed: 0,
             channels: HashMap::new(),
             last_channel: 0,
@@ -97,8 +100,10 @@ impl Path {
         state.last_channel += 1;
         let channel = Arc::new(ChannelState::new(id.unwrap_or(state.last_channel), self.direction));
         state.channels.insert(channel.id, Arc::clone(&channel));
-        if self.direction == Direction::Send {
-            state.scheduler.open(channel.id, Arc::clone(&channel));
+        let channels = state.channels.len();
+        match self.direction {
+            Direction::Send => state.scheduler.open(channel.id, Arc::clone(&channel)),
+            Direction::Receive => state.deliveries.reserve(channels * CREDIT as usize),
         }
         self.failure.get().inspect(|&cause| channel.fail(Failure::Lost(cause.clone())));
         channel
@@ -128,7 +133,7 @@ impl Path {
         first.inspect(|(stream, _)| stream.wake());
     }
 
-    /// Changes the scheduler or the pacer, and wakes a stream if that gives it a piece to send.
+    /// Changes the state, and wakes a stream if that gives it a piece to send or to copy.
     pub fn update<T>(&self, change: impl FnOnce(&mut PathState) -> T) -> T {
         let mut state = self.lock();
         let outcome = change(&mut state);
@@ -136,24 +141,6 @@ impl Path {
         drop(state);
         idle.inspect(LinkHandle::wake);
         outcome
-    }
-
-    /// Copies each of the channel's pieces whose receive is posted.
-    pub fn deliver(&self, channel: &ChannelState) {
-        loop {
-            let mut inbox = lock(&channel.inbox);
-            let Some((piece, buffer, region)) = inbox.next() else { return };
-            let credit = inbox.take_credit();
-            drop(inbox);
-            credit.inspect(|&pieces| self.send(channel.id, Frame::Credit(pieces), Vec::new()));
-            let copied = region.map_err(Failure::from).and_then(|region| {
-                let part = region.slice(piece.offset(), piece.len());
-                let copy = || part.write(|to| copy_in_order(&buffer[..to.len()], to));
-                channel.copy(piece, copy).map_err(|cause| Failure::Lost(Disconnect::local(cause)))
-            });
-            self.resources.receiving.give(buffer);
-            copied.err().into_iter().for_each(|failure| channel.fail(failure));
-        }
     }
 
     /// The number of a stream that is to be dialed.
@@ -265,29 +252,48 @@ impl PathState {
         self.streams.iter().flatten().filter_map(|(stream, _)| stream.estimate().round_trip).min()
     }
 
-    /// The next piece for a stream that has room. With none, the stream is woken once there is one.
-    pub fn next_piece(
+    /// The next piece for a stream that has room, in its thread's turn. With none, the stream is
+    /// woken once there is one.
+    pub fn next_piece(&mut self, stream: usize) -> Option<(Arc<ChannelState>, Piece, Region)> {
+        let next = self.take_piece(stream, usize::MAX);
+        self.set_idle(stream, next.is_none());
+        next
+    }
+
+    /// The same outside a turn. The stream stays idle, or nothing would wake it for the next piece.
+    pub fn take_piece(
         &mut self,
         stream: usize,
         max_len: usize,
     ) -> Option<(Arc<ChannelState>, Piece, Region)> {
         let may_send = stream < self.pacer.streams() && self.pacer.has_room();
         let next = may_send.then(|| self.scheduler.next(max_len)).flatten();
-        next.as_ref().inspect(|(_, piece, _)| self.pacer.sent(piece.len()));
+        next.inspect(|(_, piece, _)| self.pacer.sent(piece.len()))
+    }
+
+    /// Likewise for a receiver: a channel that has a piece to be copied.
+    pub fn next_delivery(&mut self, stream: usize) -> Option<Arc<ChannelState>> {
+        self.set_idle(stream, self.deliveries.is_empty());
+        self.deliveries.pop_front()
+    }
+
+    fn set_idle(&mut self, stream: usize, to: bool) {
         if let Some(Some((_, is_idle))) = self.streams.get_mut(stream) {
-            *is_idle = next.is_none();
+            *is_idle = to;
         }
-        next
     }
 
     fn take_idle_stream(&mut self) -> Option<LinkHandle> {
-        let in_use = if self.scheduler.has_work() && self.pacer.has_room() {
-            self.pacer.streams()
+        let may_send = self.scheduler.has_work() && self.pacer.has_room();
+        let is_idle = |stream: &&mut (_, bool)| stream.1;
+        let (stream, is_idle) = if may_send {
+            self.streams.iter_mut().take(self.pacer.streams()).flatten().find(is_idle)?
         } else {
-            0
+            // The sender fills the streams from the first on.
+            self.deliveries
+                .front()
+                .and_then(|_| self.streams.iter_mut().flatten().rfind(is_idle))?
         };
-        let (stream, is_idle) =
-            self.streams.iter_mut().take(in_use).flatten().find(|(_, is_idle)| *is_idle)?;
         *is_idle = false;
         Some(stream.clone())
     }

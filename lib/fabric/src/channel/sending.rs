@@ -64,8 +64,10 @@ impl Sending {
         link: &mut TcpLink,
         coder: Option<&mut Coder>,
     ) -> io::Result<bool> {
-        let max_len = if coder.is_some() { usize::MAX } else { SMALL };
-        let next = || path.update(|state| state.next_piece(self.stream, max_len));
+        let next = || match coder {
+            Some(_) => path.update(|state| state.next_piece(self.stream)),
+            None => path.lock().take_piece(self.stream, SMALL),
+        };
         let Some((channel, piece, region)) = link.is_drained().then(next).flatten() else {
             return Ok(false);
         };

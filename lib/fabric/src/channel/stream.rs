@@ -101,7 +101,8 @@ impl Stream {
     }
 
     fn take_turn(&self, state: &mut StreamState, coder: &mut Coder) -> Result<Turn, Disconnect> {
-        let mut is_unfinished = self.receive(state, coder)?;
+        let mut is_unfinished = self.path.direction == Direction::Receive && self.deliver();
+        is_unfinished |= self.receive(state, coder)?;
         let StreamState { link, sending, spin, .. } = state;
         sending.collect(&self.path);
         let is_closing = self.path.is_closing.load(Ordering::Acquire);
@@ -130,6 +131,13 @@ impl Stream {
                 .for_each(|(header, payload)| link.send(header, Source::Bytes(payload)));
         }
         link.flush();
+    }
+
+    /// Copies pieces that came early. Returns whether there may be more.
+    fn deliver(&self) -> bool {
+        let next = || self.path.update(|state| state.next_delivery(self.number));
+        let copied = std::iter::from_fn(next).take(2 * TURN).map(|it| self.path.deliver(&it));
+        copied.fold(0, |count, _| count + 1) == 2 * TURN
     }
 
     /// Returns whether the turn ended before the link ran dry.
@@ -194,7 +202,7 @@ impl Stream {
             ) => {
                 let pushed = lock(&channel.inbox).push(piece, buffer);
                 pushed.map_err(|_| Disconnect::protocol("more than its credit"))?;
-                path.deliver(&channel);
+                path.deliver_all(&channel);
             }
             (Direction::Send, Frame::Opened { has_rdma }, Some(channel), _) => {
                 channel.peer_has_rdma.get_or_init(|| has_rdma);

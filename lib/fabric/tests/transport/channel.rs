@@ -108,3 +108,44 @@ fn a_message_longer_than_its_receive_is_refused_untouched() {
     assert!(matches!(error, Error::TooLong { len: 100, capacity: 99, .. }), "{error}");
     assert_eq!(received[..], [0; 99]);
 }
+
+#[test]
+fn a_message_that_follows_a_small_one_needs_no_heartbeat_to_leave() {
+    let ends = ends(1);
+    let (mut sent, mut received) = (ends[0].noise(20_000, 1), ends[1].noise(20_000, 2));
+    let (mut channels, mut left) = (channels(&ends, 1), 1000);
+    // A heartbeat for even a quarter of these would outlast the timeout.
+    until(|| {
+        // The caller sends a small one itself only if the stream's thread rests.
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        for len in [100, 20_000] {
+            let from = sent.region().slice(0, len);
+            assert_eq!(transfer(&mut channels, from, received.region()).unwrap(), len);
+        }
+        left -= 1;
+        (over_verbs() || left == 0).then_some(())
+    });
+}
+
+#[test]
+fn messages_that_came_early_are_received_before_and_after_their_sender_has_gone() {
+    let ends = ends(2);
+    if over_verbs() {
+        return;
+    }
+    let lens = [600_000, 10, 70_000].repeat(2);
+    let mut sent = Vec::from_iter(lens.iter().map(|&len| ends[0].noise(len, len as u64)));
+    let mut received = ends[1].noise(lens[0], 1);
+    let [mut sender, mut receiver] = channels(&ends, 2);
+    for message in &mut sent {
+        let request = sender.start(message.region()).unwrap().unwrap();
+        finish(&mut sender, request).unwrap();
+    }
+    let mut sender = Some(sender);
+    for (index, message) in sent.iter().enumerate() {
+        sender.take_if(|_| index == lens.len() / 2);
+        let request = receiver.start(received.region()).unwrap().unwrap();
+        assert_eq!(finish(&mut receiver, request).unwrap(), message.len());
+        assert!(received[..message.len()] == message[..]);
+    }
+}
