@@ -7,9 +7,9 @@ use sumcast_fabric::Region;
 use sumcast_fabric::channel::Endpoint;
 use sumcast_fabric::sync::lock;
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque};
-use sumcast_nccl_settings::Environment;
+use sumcast_nccl_settings::{Environment, Lookup};
 
-use crate::devices::Device;
+use crate::devices::{self, Device};
 use crate::error::Error;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
@@ -54,20 +54,30 @@ pub fn warn_if_disabled(environment: &Environment) {
     }
 }
 
-/// Not in a job whose nodes differ. It says so the first time.
+/// Not where NCCL's set-up of it may hang. It says so the first time.
 pub fn is_offered() -> bool {
     static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
         let environment = Environment::load();
-        let is_unequal = unequal::has_unequal_ranks(&|name| environment.get(name));
-        let text = "the job's nodes have unequal numbers of ranks, so NCCL gets no CollNet";
-        if is_unequal && is_enabled(&environment) && lists_servers(&environment) {
-            tracing::warn!(target: log::WHOLE_JOB, "{text}");
-        } else if is_unequal {
-            tracing::info!("{text}");
+        let Some(reason) = reason_to_withhold(&|name| environment.get(name)) else { return true };
+        if is_enabled(&environment) && lists_servers(&environment) {
+            tracing::warn!(target: log::WHOLE_JOB, "{reason}, so NCCL gets no CollNet");
+        } else {
+            tracing::info!("{reason}, so NCCL gets no CollNet");
         }
-        !is_unequal
+        false
     });
     *IS_OFFERED
+}
+
+fn reason_to_withhold(lookup: Lookup<'_>) -> Option<&'static str> {
+    if unequal::has_unequal_ranks(lookup) {
+        return Some("the job's nodes have unequal numbers of ranks");
+    }
+    // Such nodes may disagree on their heads unseen, and the ring sends no more than worker shards.
+    let may_have_several_heads = devices::count() > 1 && unequal::has_several_ranks(lookup);
+    let gains_little = Settings::from_lookup(lookup).is_ok_and(|it| it.reduces_as_a_ring_would());
+    (may_have_several_heads && gains_little)
+        .then_some("this node has several ranks and NICs, and no servers are listed")
 }
 
 pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
@@ -80,7 +90,7 @@ pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
         .map(|rendezvous| rendezvous.with_rail(device.rail()).with_runtime(&device.runtime))
         .inspect_err(|error| tracing::warn!("cannot listen on {device}: {error}"))
         .ok();
-    let marked = |it: &Rendezvous| unequal::mark_nics(it.handle(), tuner::minds_several_nics());
+    let marked = |it: &Rendezvous| tuner::chain_layout(device).mark(it.handle());
     let handle = rendezvous.as_ref().map_or(NOT_LISTENING, marked);
     (handle, context.publish(CollListener { device, rendezvous: Mutex::new(rendezvous) }))
 }
@@ -120,8 +130,8 @@ fn join(listener: &CollListener, handles: &[Handle], rank: usize) -> Result<Grou
     if let Some(silent) = handles.iter().position(|handle| *handle == NOT_LISTENING) {
         return Err(Error::NotListening(silent));
     }
-    if let Some((several, single)) = unequal::mixed_nics(handles) {
-        return Err(Error::MixedNics(several, single));
+    if let Some(rank) = unequal::Layout::odd_rank(handles) {
+        return Err(Error::UnlikeNodes(rank));
     }
     let rendezvous = rendezvous.ok_or_else(|| Error::Argument("the listener is spent".into()))?;
     let environment = Environment::load();

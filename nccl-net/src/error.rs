@@ -32,10 +32,10 @@ pub enum Error {
     )]
     NotListening(usize),
     #[error(
-        "all-reduce is left to NCCL's own algorithms: rank {0} has several NICs, and rank {1} one; \
-         choose alike with NCCL_SOCKET_IFNAME or NCCL_IB_HCA"
+        "all-reduce is left to NCCL's own algorithms: the nodes of ranks 0 and {0} differ in their \
+         NICs, or in the GPU nearest to it; choose alike with NCCL_SOCKET_IFNAME or NCCL_IB_HCA"
     )]
-    MixedNics(usize, usize),
+    UnlikeNodes(usize),
     #[error("all-reduce failed: {0}")]
     AllReduce(#[from] sumcast_allreduce::Error),
     #[error("SUMCAST_STRICT allows no fallback: {0}")]
@@ -55,7 +55,7 @@ impl Error {
             }
             Self::Channel(Connect { .. } | Lost { .. } | NoRdma { .. })
             | Self::NotListening(_)
-            | Self::MixedNics(..) => Status::REMOTE_ERROR,
+            | Self::UnlikeNodes(..) => Status::REMOTE_ERROR,
             Self::Channel(TooLong { .. } | Cancelled { .. })
             | Self::NoInterface(_)
             | Self::Settings(_)

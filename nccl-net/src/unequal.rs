@@ -1,15 +1,57 @@
 //! Finds nodes that differ. NCCL sets CollNet up as if they were alike, and may hang if they are not.
 
+use sumcast_hardware::{Distance, PciDevice, Sysfs};
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle};
 use sumcast_nccl_settings::{Lookup, integer};
+
+use crate::devices::Device;
 
 /// The variables for this node's ranks, the job's ranks and its nodes: torchrun's and Open MPI's.
 const LAUNCHERS: [[&str; 3]; 2] = [
     ["LOCAL_WORLD_SIZE", "WORLD_SIZE", "GROUP_WORLD_SIZE"],
     ["OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_MCA_orte_num_nodes"],
 ];
+const LOCAL_RANKS: [&str; 3] = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
 /// A group's handle ends well before it.
-const NIC_MARK: usize = HANDLE_LEN - 1;
+const LAYOUT_START: usize = HANDLE_LEN - size_of::<Layout>();
+
+/// What decides whether a node's ranks get CollNet's chain. It travels in the head's handle.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Layout([u8; 10]);
+
+impl Layout {
+    pub const SEVERAL_NICS: Self = Self([u8::MAX; _]);
+
+    /// Of a node whose only NIC is `device`, as its head sees it.
+    pub fn around(device: &Device, lookup: Lookup<'_>) -> Self {
+        let (nic, gpus) = (device.pci_path().map(PciDevice::at), Sysfs::default().gpus());
+        let distances = gpus.iter().filter_map(|gpu| Some(gpu.distance(nic.as_ref()?)));
+        Self::new(LOCAL_RANKS.into_iter().find_map(|name| integer(lookup, name)), distances)
+    }
+
+    /// `distances` are from each GPU to the NIC. The chain takes no more than eight GPUs.
+    fn new(head: Option<i64>, distances: impl Iterator<Item = Distance>) -> Self {
+        let mut bytes = [1, head.unwrap_or(0) as u8, 0, 0, 0, 0, 0, 0, 0, 0];
+        bytes[2..].iter_mut().zip(distances).for_each(|(byte, it)| *byte = 1 + it as u8);
+        Self(bytes)
+    }
+
+    pub fn mark(self, mut handle: Handle) -> Handle {
+        handle[LAYOUT_START..].copy_from_slice(&self.0);
+        handle
+    }
+
+    /// A rank whose layout is not rank 0's. Every rank sees all handles, so all agree.
+    pub fn odd_rank(handles: &[Handle]) -> Option<usize> {
+        handles.iter().position(|handle| handle[LAYOUT_START..] != handles[0][LAYOUT_START..])
+    }
+}
+
+/// As the launcher shows, or else as the number of GPUs suggests.
+pub fn has_several_ranks(lookup: Lookup<'_>) -> bool {
+    let by_launcher = LAUNCHERS.into_iter().find_map(|[own, ..]| integer(lookup, own));
+    by_launcher.map_or_else(|| Sysfs::default().gpus().len() > 1, |ranks| ranks > 1)
+}
 
 /// Whether the launcher shows that the nodes have unequal numbers of ranks. A node of average size
 /// may not see that, and need not: one rank without CollNet turns it off for all.
@@ -22,17 +64,6 @@ pub fn has_unequal_ranks(lookup: Lookup<'_>) -> bool {
     // Slurm writes equal nodes as one run, such as 8(x4). Its tasks may be the other launchers.
     let by_slurm = || lookup("SLURM_STEP_TASKS_PER_NODE").is_some_and(|runs| runs.contains(','));
     LAUNCHERS.into_iter().find_map(judge).unwrap_or_else(by_slurm)
-}
-
-pub fn mark_nics(mut handle: Handle, has_several: bool) -> Handle {
-    handle[NIC_MARK] = has_several.into();
-    handle
-}
-
-/// A rank with several NICs and one with a single one. Every rank sees all handles, so all agree.
-pub fn mixed_nics(handles: &[Handle]) -> Option<(usize, usize)> {
-    let find = |mark| handles.iter().position(|handle| handle[NIC_MARK] == mark);
-    find(1).zip(find(0))
 }
 
 #[cfg(test)]
@@ -75,9 +106,20 @@ mod tests {
     fn a_marked_handle_still_decodes_and_only_a_mix_counts() {
         let address = ([10, 0, 0, 5], 1).into();
         let handle = sumcast_fabric::Handle { address, secret: [7; 32], listener: u64::MAX };
-        let [one, several] = [false, true].map(|mark| mark_nics(handle.encode(), mark));
-        assert_eq!(sumcast_fabric::Handle::decode(&several), Ok(handle));
-        let found = [[one; 3], [several; 3], [one, one, several]].map(|all| mixed_nics(&all));
-        assert_eq!(found, [None, None, Some((2, 0))]);
+        let layout =
+            |head, distances: [Distance; 2]| Layout::new(Some(head), distances.into_iter());
+        let layouts = [
+            Layout::default(),
+            Layout::SEVERAL_NICS,
+            layout(0, [Distance::OneSwitch, Distance::System]),
+            layout(1, [Distance::OneSwitch, Distance::System]),
+            layout(0, [Distance::OneSwitch, Distance::OneSwitch]),
+        ];
+        let marked = layouts.map(|layout| layout.mark(handle.encode()));
+        for (index, &usual) in marked.iter().enumerate() {
+            assert_eq!(sumcast_fabric::Handle::decode(&usual), Ok(handle));
+            let found = marked.map(|last| Layout::odd_rank(&[usual, usual, last]));
+            assert_eq!(found, std::array::from_fn(|last| (last != index).then_some(2)));
+        }
     }
 }

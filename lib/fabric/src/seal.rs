@@ -73,9 +73,9 @@ impl Sealer {
         copy: impl FnOnce(&[u8], &mut [u8]),
     ) -> io::Result<Seal> {
         if !self.encrypts() {
-            let seal = Seal::checksum(plain);
+            // The copy is the faster of the two at fetching cold memory.
             copy(plain, to);
-            return Ok(seal);
+            return Ok(Seal::checksum(plain));
         }
         let nonce = self.next_nonce.fetch_add(plain.len().max(1) as u64, Ordering::Relaxed);
         Ok(Seal { nonce, tag: self.cipher.seal(nonce, plain, to)? })

@@ -5,6 +5,7 @@
 mod interfaces;
 pub mod packed;
 mod rdma;
+mod usable;
 pub mod watch;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use nix::unistd::{Uid, User};
 
 pub use interfaces::{NoInterface, socket_interfaces};
 pub use rdma::{choose_ports, is_rdma_disabled};
+pub use usable::usable_interfaces;
 
 /// Gives a variable's value by its name.
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -2,12 +2,12 @@
 //! interfaces.
 
 mod endpoint;
-mod interfaces;
 mod rdma;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, OsStr, c_int};
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use sumcast_allreduce::settings::SettingsError;
@@ -17,11 +17,10 @@ use sumcast_fabric::verbs::Rail;
 use sumcast_hardware::{InterfaceAddress, Sysfs, interface_addresses};
 use sumcast_nccl_abi::tables::PTR_HOST;
 use sumcast_nccl_abi::tables::properties::Common;
-use sumcast_nccl_settings::{Environment, Lookup, socket_interfaces};
+use sumcast_nccl_settings::{Environment, Lookup, usable_interfaces};
 use sumcast_units::format_rate;
 
 use self::endpoint::endpoint;
-use self::interfaces::able_to_carry_data;
 use self::rdma::Adapter;
 use crate::error::Error;
 
@@ -52,9 +51,7 @@ pub fn discover() -> Result<(), Error> {
     let environment = Environment::load();
     let lookup = |name: &str| environment.get(name);
     let addresses = interface_addresses().map_err(Error::Interfaces)?;
-    let list = lookup("NCCL_SOCKET_IFNAME").unwrap_or_default();
-    let interfaces = socket_interfaces(&addresses, &lookup)?;
-    let interfaces = able_to_carry_data(interfaces, &list, &Sysfs::default());
+    let interfaces = usable_interfaces(&addresses, &lookup)?;
     DEVICES.get_or_init(|| {
         // A failover opens new connections, and must not be the first to find the limit.
         if let Err(cause) = sumcast_fabric::socket::raise_descriptor_limit() {
@@ -143,6 +140,10 @@ impl Device {
             Err(cause) if self.needs_rdma => Err(Error::NoRdma(cause.clone())),
             Err(_) => Ok(None),
         }
+    }
+
+    pub fn pci_path(&self) -> Option<PathBuf> {
+        self.pci_path.as_ref().map(|path| OsStr::from_bytes(path.as_bytes()).into())
     }
 
     pub fn properties(&self, index: c_int) -> Common {

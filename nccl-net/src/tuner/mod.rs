@@ -19,6 +19,8 @@ use sumcast_nccl_abi::tables::tuner::{
 use sumcast_nccl_settings::Environment;
 
 use crate::caller::{self, Caller};
+use crate::devices::Device;
+use crate::unequal::{self, Layout};
 use crate::{collnet, devices, fallback, log};
 use channels::ChannelLimit;
 pub use chooser::Chooser;
@@ -64,11 +66,23 @@ enum Bypass {
     Slower,
 }
 
-/// Whether this rank's tuners withhold a chain that they would leave if it had one NIC.
-pub fn minds_several_nics() -> bool {
-    caller::get().is_at_least(CHECKS_CHAINS)
-        && devices::count() > 1
-        && collnet::lists_servers(&Environment::load())
+/// What must be alike on all nodes, if this rank's tuners may leave NCCL the chain. Each node judges
+/// its own chain, and NCCL never compares their verdicts.
+pub fn chain_layout(device: &Device) -> Layout {
+    let (caller, environment) = (caller::get(), Environment::load());
+    let lookup = |name: &str| environment.get(name);
+    if !caller.is_at_least(CHECKS_CHAINS)
+        || !collnet::lists_servers(&environment)
+        || !unequal::has_several_ranks(&lookup)
+    {
+        Layout::default()
+    } else if devices::count() > 1 {
+        Layout::SEVERAL_NICS
+    } else if caller.is_at_least(NEEDS_A_NIC_EACH) {
+        Layout::default()
+    } else {
+        Layout::around(device, &lookup)
+    }
 }
 
 impl Tuner {
@@ -147,8 +161,7 @@ impl Tuner {
             COLLNET_CHAIN if !self.caller.is_at_least(CHECKS_CHAINS) => {
                 Some(Bypass::UncheckedChain)
             }
-            // NCCL never compares the nodes' verdicts on their chains, and unlike ones would hang.
-            // With no servers the ring sends no more, so nothing is worth that risk.
+            // The ring sends no more, and asks nothing of the nodes' layouts.
             COLLNET_CHAIN if !self.has_servers => Some(Bypass::NoServers),
             // All chains may start at one GPU and use its NIC alone, which their cost does not show.
             COLLNET_CHAIN if !self.has_one_nic => Some(Bypass::SeveralNics),

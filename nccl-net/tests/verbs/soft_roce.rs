@@ -198,3 +198,29 @@ fn gpu_memory_is_offered_to_nccl_once_peermem_is_there() {
     assert_eq!(pointers(&[]), devices(3));
     assert_eq!(pointers(&[("SUMCAST_WIRE", "bf16")]), devices(1));
 }
+
+#[test]
+#[ignore = "needs RDMA"]
+fn run_weighs_rdma_against_compression_and_servers() {
+    let run = |words: &str| {
+        let mut command = Command::new(&ARTIFACTS.server);
+        command.args(["run", "--dry-run", "--workers=8"]).args(words.split(' '));
+        command.envs([ON_FIRST, ("NCCL_SOCKET_IFNAME", "=v0"), ("SUMCAST_TOKEN", TOKEN)]);
+        let output = command.env_remove("SUMCAST_TRANSPORT").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert_mentions(&run("-- srun app"), &["SUMCAST_TRANSPORT=tcp"]);
+    assert_mentions(&run("-- torchrun app"), &["runs without Sumcast"]);
+    let [slow, fast] = ["--link-rate=100M", "--link-rate=100G"].map(|it| Server::with_flags(&[it]));
+    for (server, launcher, expected) in [
+        (&slow, "srun", "runs without Sumcast"),
+        (&slow, "torchrun", "NCCL_COLLNET_ENABLE=0"),
+        (&fast, "torchrun", "NCCL_COLLNET_ENABLE=1"),
+    ] {
+        assert_mentions(
+            &run(&format!("--servers={} -- {launcher} app", server.address)),
+            &[expected],
+        );
+    }
+}

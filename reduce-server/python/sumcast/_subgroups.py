@@ -10,6 +10,7 @@ CollNet to a split that spans all of its parent's nodes.
 
 import os
 import sys
+from collections import Counter
 from typing import Any
 
 _PACKAGE = "torch.distributed"
@@ -56,6 +57,7 @@ class _Vote:
         self.store = store
         self.keys = [f"sumcast/{ranks}/{each}" for each in range(ranks)]
         self.verdict = b""
+        self.hosts: Any = None
         store.set(self.keys[rank], os.environ.get("NCCL_HOSTID") or os.uname().nodename)
 
     def avoids_splits(self) -> bool:
@@ -69,6 +71,11 @@ class _Vote:
             self.verdict = store.compare_set(f"sumcast/{len(keys)}", "", str(is_wanted))
         return self.verdict == b"True"
 
+    def is_even(self, ranks: Any) -> bool:
+        """NCCL's set-up of CollNet may hang unless the nodes have equally many of the ranks."""
+        self.hosts = self.hosts or self.store.multi_get(self.keys)
+        return len(set(Counter(self.hosts[rank] for rank in ranks).values())) <= 1
+
 
 def _patch() -> None:
     c10d: Any = sys.modules.get(f"{_PACKAGE}.distributed_c10d")
@@ -78,8 +85,9 @@ def _patch() -> None:
     make_group, split_group = c10d._new_process_group_helper, getattr(mesh, "split_group", None)
     c10d._sumcast_vote = None
 
-    def avoids_splits() -> bool:
-        return c10d._sumcast_vote is not None and c10d._sumcast_vote.avoids_splits()
+    def avoids_splits(*groups: Any) -> bool:
+        vote = c10d._sumcast_vote
+        return vote is not None and vote.avoids_splits() and all(map(vote.is_even, groups))
 
     # Other libraries call it too, with PyTorch's names for its parameters.
     def make_unsplit(
@@ -101,7 +109,7 @@ def _patch() -> None:
             splits = is_nccl and options.get("device_id") is not None and hasattr(store, "check")
             c10d._sumcast_vote = _Vote(store, group_rank, group_size) if splits else None
             return make()
-        if not avoids_splits():
+        if not avoids_splits(global_ranks_in_group):
             return make()
         # PyTorch splits only while the default group is bound. The new group still gets the device.
         world = c10d._get_default_group()
@@ -115,9 +123,8 @@ def _patch() -> None:
         """What a DeviceMesh does with no `device_id`. `new_group` would reorder unsorted ranks."""
         parts = options.get("split_ranks") or []
         is_plain = parts and all(part == sorted(part) for part in parts)
-        if not (
-            is_plain and options.get("parent_pg") is c10d._get_default_group() and avoids_splits()
-        ):
+        is_of_world = options.get("parent_pg") is c10d._get_default_group()
+        if not (is_plain and is_of_world and avoids_splits(*parts)):
             return split_group(*arguments, **options)  # type: ignore[misc]
         shared = {name: options.get(name) for name in ("timeout", "pg_options", "group_desc")}
         groups = [(part, c10d.new_group(part, **shared)) for part in parts]

@@ -8,7 +8,7 @@ use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{Compression, Settings, Transport, Wire, WorkerShards};
 use sumcast_hardware::{Sysfs, interface_addresses};
 use sumcast_nccl_abi::rails::open_rails;
-use sumcast_nccl_settings::socket_interfaces;
+use sumcast_nccl_settings::usable_interfaces;
 use sumcast_units::{count, format_rate};
 
 use super::job::Job;
@@ -56,7 +56,7 @@ impl Rdma {
         }
         let rate = rails.ports().iter().filter_map(|port| port.hardware.rate).sum();
         let all = interface_addresses().unwrap_or_default();
-        let interfaces = socket_interfaces(&all, &|name| job.get(name)).unwrap_or_default();
+        let interfaces = usable_interfaces(&all, &|name| job.get(name)).unwrap_or_default();
         let for_tcp = BTreeSet::from_iter(interfaces.iter().map(|it| Some(it.device())));
         let for_rdma =
             BTreeSet::from_iter(rails.ports().iter().map(|it| it.gid.interface.as_deref()));

@@ -142,9 +142,10 @@ impl Preparation {
             info!("no servers given: the workers reduce among themselves");
         } else if !self.no_check {
             let links = servers::check(&settings, self.timeout, is_strict)?;
-            let rdma = rdma.filter(|_| is_for_all_hosts);
-            if let Some(reason) = rdma.and_then(|rdma| rdma.lack_of_gain(workers?, &links?)) {
-                return stand_aside(job, &reason, is_strict);
+            match rdma.and_then(|rdma| rdma.lack_of_gain(workers?, &links?)) {
+                Some(reason) if is_for_all_hosts => return stand_aside(job, &reason, is_strict),
+                Some(reason) => leave_all_reduce(job, &reason, is_strict)?,
+                None => {}
             }
         }
         Ok(Some(Prepared { plugin, is_strict, has_servers: !settings.servers.is_empty() }))
@@ -156,4 +157,13 @@ fn stand_aside(job: &mut Job, reason: &str, is_strict: bool) -> Result<Option<Pr
     warn!("{reason}, so the job runs without Sumcast; --plugin uses it all the same");
     job.added.clear();
     Ok(None)
+}
+
+/// What one host can do alone: NCCL gives no communicator CollNet unless all its ranks ask for it,
+/// but all must load the same net table.
+fn leave_all_reduce(job: &mut Job, reason: &str, is_strict: bool) -> Result<()> {
+    ensure!(!is_strict, "{reason}, and --strict allows no job without its servers");
+    warn!("{reason}, so all-reduce is left to NCCL; --plugin uses the servers all the same");
+    job.set("NCCL_COLLNET_ENABLE", "0");
+    Ok(())
 }

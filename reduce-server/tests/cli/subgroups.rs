@@ -20,7 +20,7 @@ def _new_process_group_helper(group_size, group_rank, global_ranks_in_group, bac
     return 'split' if world and world.bound_device_id else 'new'
 def init_process_group(store, device_id):
     global world
-    _new_process_group_helper(2, 0, [], 'nccl', store, device_id=device_id)
+    _new_process_group_helper(store.ranks, 0, [], 'nccl', store, device_id=device_id)
     world = SimpleNamespace(bound_device_id=device_id)
 def new_group(ranks, **_):
     return _new_process_group_helper(
@@ -35,12 +35,14 @@ const JOB: &str = "
 import sys, torch, torch.distributed as dist
 class Store(dict):
     set = lambda self, key, value: self.update({key: value.encode()})
+    multi_get = lambda self, keys: [self[key] for key in keys]
     check = lambda self, keys: all(key in self for key in keys)
     compare_set = lambda self, key, _, value: self.setdefault(key, value.encode())
-store, device, torch.NCCL = eval(sys.argv[1])
+store, Store.ranks, torch.NCCL = eval(sys.argv[1])
+ranks = list(range(Store.ranks))
 c10d = dist.distributed_c10d
-c10d.init_process_group(Store(store), device)
-print(c10d.new_group([0, 1]), dist.device_mesh.split_group(parent_pg=c10d.world, split_ranks=[[0, 1]]), c10d.world.bound_device_id)
+c10d.init_process_group(Store(store), 'gpu')
+print(c10d.new_group(ranks), dist.device_mesh.split_group(parent_pg=c10d.world, split_ranks=[ranks]), c10d.world.bound_device_id)
 ";
 
 /// Its home has the files, and is on Python's path.
@@ -62,17 +64,20 @@ fn subgroups_are_not_split_where_all_ranks_agree_and_it_matters() {
         ("torch/distributed/device_mesh.py", "split_group = lambda **_: 'split'"),
     ];
     let other = "'sumcast/2/1': b'there'";
-    for (flags, store, release, expected) in [
-        ("--servers a", other, "2, 28, 9", "new"),
-        ("", other, "2, 28, 9", "split"),
-        ("--servers a", other, "2, 32, 7", "split"),
+    for (flags, store, ranks, release, expected) in [
+        ("--servers a", other, 2, "2, 28, 9", "new"),
+        ("", other, 2, "2, 28, 9", "split"),
+        ("--servers a", other, 2, "2, 32, 7", "split"),
         // The other rank lacks the hook, is on this host, or has judged before this one had voted.
-        ("--servers a", "", "2, 28, 9", "split"),
-        ("--servers a", "'sumcast/2/1': b'here'", "2, 28, 9", "split"),
-        ("--servers a", &format!("{other}, 'sumcast/2': b'False'"), "2, 28, 9", "split"),
+        ("--servers a", "", 2, "2, 28, 9", "split"),
+        ("--servers a", "'sumcast/2/1': b'here'", 2, "2, 28, 9", "split"),
+        ("--servers a", &format!("{other}, 'sumcast/2': b'False'"), 2, "2, 28, 9", "split"),
+        // Three nodes of one, and nodes of one and two.
+        ("--servers a", "'sumcast/3/1': b'b', 'sumcast/3/2': b'c'", 3, "2, 28, 9", "new"),
+        ("--servers a", "'sumcast/3/1': b'b', 'sumcast/3/2': b'b'", 3, "2, 28, 9", "split"),
     ] {
         let (mut job, _home) = python(flags, &files);
-        let printed = job.arg(JOB).arg(format!("{{{store}}}, 'gpu', ({release})")).exits(0);
+        let printed = job.arg(JOB).arg(format!("{{{store}}}, {ranks}, ({release})")).exits(0);
         assert_eq!(printed.stdout, format!("{expected} {expected} gpu\n"), "{flags} {store}");
     }
 }

@@ -23,8 +23,7 @@ use crate::plan::MAX_STREAMS;
 use crate::wire::control::Hello;
 use crate::wire::session::Ports;
 use crate::{
-    Compression, Error, HANDLE_LEN, HostConfig, MAX_RANKS, Rdma, Settings, Transport, Wire,
-    WorkerShards,
+    Compression, Error, HANDLE_LEN, HostConfig, MAX_RANKS, Rdma, Settings, Transport, WorkerShards,
 };
 
 /// The longest report is a survey of every host with a cause for each.
@@ -204,9 +203,7 @@ impl Rendezvous {
 
 /// Why the settings rule out a group on this rail, or with none.
 fn objection_to(settings: &Settings, rail: &Result<Rail, String>) -> Option<String> {
-    let gains_nothing = settings.servers.is_empty()
-        && settings.compress != Compression::On
-        && (settings.worker_shards, settings.wire) == (WorkerShards::Auto, Wire::Exact);
+    let gains_nothing = settings.reduces_as_a_ring_would() && settings.compress != Compression::On;
     match rail {
         Err(cause) if settings.transport == Transport::Verbs => {
             Some(format!("SUMCAST_TRANSPORT=verbs, but {cause}"))

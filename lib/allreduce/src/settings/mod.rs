@@ -110,6 +110,12 @@ impl std::str::FromStr for Transport {
 }
 
 impl Settings {
+    /// Whether an all-reduce moves as many plain bytes as NCCL's ring, and nothing asks for it anyway.
+    pub fn reduces_as_a_ring_would(&self) -> bool {
+        self.servers.is_empty()
+            && (self.worker_shards, self.wire) == (WorkerShards::Auto, Wire::Exact)
+    }
+
     /// The most servers that matter to so many workers. A name may stand for many hosts.
     pub fn most_servers(&self, workers: usize) -> usize {
         let has_name = self.servers.iter().any(|server| matches!(server, ServerName::Name(..)));

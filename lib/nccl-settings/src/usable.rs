@@ -2,8 +2,19 @@
 
 use sumcast_hardware::{InterfaceAddress, Sysfs};
 
+use crate::{Lookup, NoInterface, socket_interfaces};
+
+/// Those of `addresses` that Sumcast's TCP uses. There is at least one.
+pub fn usable_interfaces(
+    addresses: &[InterfaceAddress],
+    lookup: Lookup<'_>,
+) -> Result<Vec<InterfaceAddress>, NoInterface> {
+    let list = lookup("NCCL_SOCKET_IFNAME").unwrap_or_default();
+    Ok(able_to_carry_data(socket_interfaces(addresses, lookup)?, &list, &Sysfs::default()))
+}
+
 /// `list` is `NCCL_SOCKET_IFNAME`. No rule leaves out the last interface.
-pub fn able_to_carry_data(
+fn able_to_carry_data(
     mut all: Vec<InterfaceAddress>,
     list: &str,
     sysfs: &Sysfs,
