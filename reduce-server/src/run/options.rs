@@ -130,7 +130,7 @@ impl Preparation {
         }
         let plugin = plugin::choose(job, given)?;
         let link = self.options.link.or(settings.link_rate);
-        let channels = variables::add(job, &settings, self.workers, link, is_strict);
+        let channels = variables::add(job, &settings, self.workers, link, is_for_all_hosts);
         conflicts::report(conflicts::bypasses(job), is_strict)?;
         conflicts::report(conflicts::others(job, channels), false)?;
 

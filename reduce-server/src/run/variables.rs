@@ -15,7 +15,8 @@ use super::job::Job;
 const LEAST_CHANNELS: u32 = 8;
 /// With more, NCCL cuts DDP's bucket of 25 MiB into smaller steps, and keeps less in flight.
 const MAX_CHANNELS: u32 = 24;
-const UNKNOWN_LINK_RATE: u64 = 10_000_000_000;
+/// With no servers, the least channels have been measured to keep up with about this rate.
+const FAST_LINK: u64 = 40_000_000_000;
 
 /// Returns the number of channels that fill the links.
 pub fn add(
@@ -23,13 +24,14 @@ pub fn add(
     settings: &Settings,
     workers: Option<usize>,
     link: Option<u64>,
-    is_strict: bool,
+    is_for_all_hosts: bool,
 ) -> u32 {
-    let needed = channels(job, settings, workers, link);
-    if link.is_none()
+    let own = sumcast_hardware::link_rate(Ipv4Addr::UNSPECIFIED.into());
+    let own = own.filter(|&own| link.is_none() && own > FAST_LINK);
+    // With torchrun every host works the number out for itself, and NCCL needs the same on all.
+    let needed = channels(job, settings, workers, link.or(own.filter(|_| is_for_all_hosts)));
+    if let Some(own) = own
         && job.get("NCCL_MIN_NCHANNELS").is_none()
-        && let Some(own) = sumcast_hardware::link_rate(Ipv4Addr::UNSPECIFIED.into())
-        && own > UNKNOWN_LINK_RATE
         && channels(job, settings, workers, Some(own)) > needed
     {
         let own = format_rate(own as f64).replace(' ', "");
@@ -48,7 +50,7 @@ pub fn add(
     // The plugin reports fallbacks and failovers through NCCL's log, which is off by default.
     job.set_default("NCCL_DEBUG", "WARN");
     keep_buffers_together(job, settings);
-    if is_strict {
+    if settings.strict {
         // NCCL then fails where the plugin does not load.
         job.set_default("NCCL_NET", "Sumcast");
     }
@@ -66,8 +68,6 @@ fn keep_buffers_together(job: &mut Job, settings: &Settings) {
     }
 }
 
-/// Depends on nothing that this host detects: with torchrun every host works it out for itself,
-/// and NCCL needs the same number on all.
 fn channels(job: &Job, settings: &Settings, workers: Option<usize>, link: Option<u64>) -> u32 {
     let servers = settings.servers.len();
     let workers = workers.or_else(|| node_count(job)).unwrap_or(servers).clamp(2, MAX_RANKS);
