@@ -6,6 +6,13 @@ use std::sync::OnceLock;
 
 use sumcast_nccl_abi::tables::Logger;
 
+/// From this release on, NCCL shows a tuner its costs.
+pub const SHOWS_COSTS: u32 = 22_200;
+/// Earlier releases offer a chain even if it starts at a GPU that they have not connected.
+pub const CHECKS_CHAINS: u32 = 23_007;
+/// From here on NCCL offers the chain and Direct only where each GPU has a NIC of its own.
+pub const NEEDS_A_NIC_EACH: u32 = 23_100;
+
 static CALLER: OnceLock<Caller> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -7,14 +7,16 @@ use sumcast_fabric::Region;
 use sumcast_fabric::channel::Endpoint;
 use sumcast_fabric::sync::lock;
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle, Opaque};
-use sumcast_nccl_settings::{Environment, Lookup};
+use sumcast_nccl_settings::Environment;
 
-use crate::devices::{self, Device};
+use crate::devices::Device;
 use crate::error::Error;
+use crate::guards::Node;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
 use crate::report::Counted;
-use crate::{fallback, log, tuner, unequal};
+use crate::unequal::Layout;
+use crate::{fallback, log};
 
 /// The handle of a rank that cannot listen. Were its `listen` to fail, the others would wait for
 /// its handle for ever; with this one they all fail in `connect`.
@@ -43,9 +45,9 @@ pub fn lists_servers(environment: &Environment) -> bool {
     settings.is_ok_and(|settings| !settings.servers.is_empty())
 }
 
-/// NCCL would pass over the servers without a word.
+/// NCCL would pass over the servers without a word. A value of 0 was somebody's choice.
 pub fn warn_if_disabled(environment: &Environment) {
-    if !is_enabled(environment) && lists_servers(environment) {
+    if environment.integer("NCCL_COLLNET_ENABLE").is_none() && lists_servers(environment) {
         tracing::warn!(
             target: log::WHOLE_JOB,
             "servers are listed, but NCCL uses them only with NCCL_COLLNET_ENABLE=1 or \
@@ -54,11 +56,12 @@ pub fn warn_if_disabled(environment: &Environment) {
     }
 }
 
-/// Not where NCCL's set-up of it may hang. It says so the first time.
+/// Not where it may hang. It says so the first time.
 pub fn is_offered() -> bool {
     static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
         let environment = Environment::load();
-        let Some(reason) = reason_to_withhold(&|name| environment.get(name)) else { return true };
+        let node = Node::own(&|name| environment.get(name));
+        let Some(reason) = node.reason_to_withhold() else { return true };
         if is_enabled(&environment) && lists_servers(&environment) {
             tracing::warn!(target: log::WHOLE_JOB, "{reason}, so NCCL gets no CollNet");
         } else {
@@ -67,17 +70,6 @@ pub fn is_offered() -> bool {
         false
     });
     *IS_OFFERED
-}
-
-fn reason_to_withhold(lookup: Lookup<'_>) -> Option<&'static str> {
-    if unequal::has_unequal_ranks(lookup) {
-        return Some("the job's nodes have unequal numbers of ranks");
-    }
-    // Such nodes may disagree on their heads unseen, and the ring sends no more than worker shards.
-    let may_have_several_heads = devices::count() > 1 && unequal::has_several_ranks(lookup);
-    let gains_little = Settings::from_lookup(lookup).is_ok_and(|it| it.reduces_as_a_ring_would());
-    (may_have_several_heads && gains_little)
-        .then_some("this node has several ranks and NICs, and no servers are listed")
 }
 
 pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
@@ -90,8 +82,10 @@ pub fn listen(context: Context, device: &'static Device) -> (Handle, Opaque) {
         .map(|rendezvous| rendezvous.with_rail(device.rail()).with_runtime(&device.runtime))
         .inspect_err(|error| tracing::warn!("cannot listen on {device}: {error}"))
         .ok();
-    let marked = |it: &Rendezvous| tuner::chain_layout(device).mark(it.handle());
-    let handle = rendezvous.as_ref().map_or(NOT_LISTENING, marked);
+    let environment = Environment::load();
+    let lookup = |name: &str| environment.get(name);
+    let layout = Node::own(&lookup).layout(|| Layout::around(device, &lookup));
+    let handle = rendezvous.as_ref().map_or(NOT_LISTENING, |it| layout.mark(it.handle()));
     (handle, context.publish(CollListener { device, rendezvous: Mutex::new(rendezvous) }))
 }
 
@@ -130,7 +124,7 @@ fn join(listener: &CollListener, handles: &[Handle], rank: usize) -> Result<Grou
     if let Some(silent) = handles.iter().position(|handle| *handle == NOT_LISTENING) {
         return Err(Error::NotListening(silent));
     }
-    if let Some(rank) = unequal::Layout::odd_rank(handles) {
+    if let Some(rank) = Layout::odd_rank(handles) {
         return Err(Error::UnlikeNodes(rank));
     }
     let rendezvous = rendezvous.ok_or_else(|| Error::Argument("the listener is spent".into()))?;

@@ -8,6 +8,8 @@ mod collnet;
 mod devices;
 mod error;
 mod fallback;
+mod gpus;
+mod guards;
 mod log;
 mod memory;
 mod net;

@@ -5,12 +5,15 @@ use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle};
 use sumcast_nccl_settings::{Lookup, integer};
 
 use crate::devices::Device;
+use crate::gpus;
 
 /// The variables for this node's ranks, the job's ranks and its nodes: torchrun's and Open MPI's.
 const LAUNCHERS: [[&str; 3]; 2] = [
     ["LOCAL_WORLD_SIZE", "WORLD_SIZE", "GROUP_WORLD_SIZE"],
     ["OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_MCA_orte_num_nodes"],
 ];
+/// It writes equal nodes as one run, such as 8(x4).
+const SLURM_TASKS: &str = "SLURM_STEP_TASKS_PER_NODE";
 const LOCAL_RANKS: [&str; 3] = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
 /// A group's handle ends well before it.
 const LAYOUT_START: usize = HANDLE_LEN - size_of::<Layout>();
@@ -24,13 +27,15 @@ impl Layout {
 
     /// Of a node whose only NIC is `device`, as its head sees it.
     pub fn around(device: &Device, lookup: Lookup<'_>) -> Self {
-        let (nic, gpus) = (device.pci_path().map(PciDevice::at), Sysfs::default().gpus());
-        let distances = gpus.iter().filter_map(|gpu| Some(gpu.distance(nic.as_ref()?)));
+        let (nic, visible) = (device.pci_path().map(PciDevice::at), gpus::visible());
+        let mut own = Sysfs::default().gpus();
+        own.retain(|gpu| visible.iter().any(|address| address == gpu.address()));
+        let distances = own.iter().filter_map(|gpu| Some(gpu.distance(nic.as_ref()?)));
         Self::new(LOCAL_RANKS.into_iter().find_map(|name| integer(lookup, name)), distances)
     }
 
     /// `distances` are from each GPU to the NIC. The chain takes no more than eight GPUs.
-    fn new(head: Option<i64>, distances: impl Iterator<Item = Distance>) -> Self {
+    pub fn new(head: Option<i64>, distances: impl Iterator<Item = Distance>) -> Self {
         let mut bytes = [1, head.unwrap_or(0) as u8, 0, 0, 0, 0, 0, 0, 0, 0];
         bytes[2..].iter_mut().zip(distances).for_each(|(byte, it)| *byte = 1 + it as u8);
         Self(bytes)
@@ -43,14 +48,20 @@ impl Layout {
 
     /// A rank whose layout is not rank 0's. Every rank sees all handles, so all agree.
     pub fn odd_rank(handles: &[Handle]) -> Option<usize> {
-        handles.iter().position(|handle| handle[LAYOUT_START..] != handles[0][LAYOUT_START..])
+        // Another plugin's handle has no layout, and gets its own message later.
+        let are_ours = handles.iter().all(|it| sumcast_fabric::Handle::decode(it).is_ok());
+        handles.iter().position(|it| are_ours && it[LAYOUT_START..] != handles[0][LAYOUT_START..])
     }
 }
 
-/// As the launcher shows, or else as the number of GPUs suggests.
-pub fn has_several_ranks(lookup: Lookup<'_>) -> bool {
-    let by_launcher = LAUNCHERS.into_iter().find_map(|[own, ..]| integer(lookup, own));
-    by_launcher.map_or_else(|| Sysfs::default().gpus().len() > 1, |ranks| ranks > 1)
+/// Only torchrun's processes are sure to be one rank each. Another may drive all the GPUs it sees.
+pub fn has_several_ranks(lookup: Lookup<'_>, count_gpus: impl FnOnce() -> usize) -> bool {
+    let [by_torchrun, by_mpi] = LAUNCHERS.map(|[own, ..]| integer(lookup, own));
+    let by_slurm = || lookup(SLURM_TASKS)?.split(['(', ',']).next()?.parse().ok();
+    match by_torchrun {
+        Some(ranks) => ranks > 1,
+        None => by_mpi.or_else(by_slurm) > Some(1) || count_gpus() > 1,
+    }
 }
 
 /// Whether the launcher shows that the nodes have unequal numbers of ranks. A node of average size
@@ -61,8 +72,8 @@ pub fn has_unequal_ranks(lookup: Lookup<'_>) -> bool {
         let (own, all) = own.zip(all)?;
         Some(own < all && (all % own != 0 || nodes.is_some_and(|nodes| nodes != all / own)))
     };
-    // Slurm writes equal nodes as one run, such as 8(x4). Its tasks may be the other launchers.
-    let by_slurm = || lookup("SLURM_STEP_TASKS_PER_NODE").is_some_and(|runs| runs.contains(','));
+    // Slurm's tasks may be the other launchers.
+    let by_slurm = || lookup(SLURM_TASKS).is_some_and(|runs| runs.contains(','));
     LAUNCHERS.into_iter().find_map(judge).unwrap_or_else(by_slurm)
 }
 
@@ -100,6 +111,21 @@ mod tests {
         let torchrun = [("LOCAL_WORLD_SIZE", "8".to_owned()), ("WORLD_SIZE", "16".to_owned())];
         assert!(!judge(&[&torchrun[..], &[slurm("2,1")]].concat()));
         assert!(!judge(&[("LOCAL_WORLD_SIZE", "0".to_owned()), torchrun[1].clone()]));
+    }
+
+    #[test]
+    fn one_process_a_node_is_one_rank_only_under_torchrun_or_with_one_gpu() {
+        for (name, value, expected) in [
+            ("LOCAL_WORLD_SIZE", "1", [false, false]),
+            ("LOCAL_WORLD_SIZE", "2", [true, true]),
+            ("OMPI_COMM_WORLD_LOCAL_SIZE", "1", [false, true]),
+            (SLURM_TASKS, "1(x4)", [false, true]),
+            (SLURM_TASKS, "8(x4)", [true, true]),
+            ("", "", [false, true]),
+        ] {
+            let lookup = |it: &str| (it == name).then(|| value.to_owned());
+            assert_eq!([1, 8].map(|gpus| has_several_ranks(&lookup, || gpus)), expected, "{name}");
+        }
     }
 
     #[test]

@@ -18,9 +18,7 @@ use sumcast_nccl_abi::tables::tuner::{
 };
 use sumcast_nccl_settings::Environment;
 
-use crate::caller::{self, Caller};
-use crate::devices::Device;
-use crate::unequal::{self, Layout};
+use crate::caller::{self, CHECKS_CHAINS, Caller, NEEDS_A_NIC_EACH};
 use crate::{collnet, devices, fallback, log};
 use channels::ChannelLimit;
 pub use chooser::Chooser;
@@ -34,11 +32,6 @@ const COLLNET: [usize; 3] = [COLLNET_DIRECT, COLLNET_CHAIN, NVLS];
 /// NCCL's model costs CollNet on the ring's own links at a little more than the ring, and on half
 /// of them at twice as much. Only the first is worth having.
 const MOST_COST_RATIO: f32 = 4.0 / 3.0;
-
-/// Earlier releases offer a chain even if it starts at a GPU that they have not connected.
-const CHECKS_CHAINS: u32 = 23_007;
-/// From here on NCCL offers the chain and Direct only where each GPU has a NIC of its own.
-const NEEDS_A_NIC_EACH: u32 = 23_100;
 
 pub struct Tuner {
     ranks: usize,
@@ -64,25 +57,6 @@ enum Bypass {
     SeveralNics,
     NoServers,
     Slower,
-}
-
-/// What must be alike on all nodes, if this rank's tuners may leave NCCL the chain. Each node judges
-/// its own chain, and NCCL never compares their verdicts.
-pub fn chain_layout(device: &Device) -> Layout {
-    let (caller, environment) = (caller::get(), Environment::load());
-    let lookup = |name: &str| environment.get(name);
-    if !caller.is_at_least(CHECKS_CHAINS)
-        || !collnet::lists_servers(&environment)
-        || !unequal::has_several_ranks(&lookup)
-    {
-        Layout::default()
-    } else if devices::count() > 1 {
-        Layout::SEVERAL_NICS
-    } else if caller.is_at_least(NEEDS_A_NIC_EACH) {
-        Layout::default()
-    } else {
-        Layout::around(device, &lookup)
-    }
 }
 
 impl Tuner {

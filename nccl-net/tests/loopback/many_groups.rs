@@ -78,3 +78,14 @@ fn groups_that_connect_under_a_low_limit_on_open_files_all_outlive_their_servers
         job.reduce([Work::f32_sum(300_007)]);
     }
 }
+
+#[test]
+fn a_server_that_is_short_of_descriptors_refuses_and_the_job_goes_on() {
+    let servers = Server::several(2);
+    servers[0].limit_descriptors(36);
+    let job = Job::start(3, &servers, &[]);
+    job.await_warning_of(&servers[0]);
+    job.ranks[0].await_warning("raise `ulimit -Hn` there");
+    job.reduce([Work::f32_sum(300_007)]);
+    assert_eq!(servers[0].total("groups_admitted"), 0);
+}

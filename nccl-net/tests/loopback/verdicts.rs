@@ -123,7 +123,7 @@ fn settings_come_from_nccl_conf_and_optcasts_variable_too() {
 
 #[test]
 fn servers_that_nccl_would_ignore_get_a_warning() {
-    let rank = Rank::spawn(Host::LOCAL, &Server::several(1), &[("NCCL_COLLNET_ENABLE", "0")]);
+    let rank = Rank::spawn(Host::LOCAL, &Server::several(1), &[("NCCL_COLLNET_ENABLE", "")]);
     rank.order(&Order::Listen { version: 11 });
     rank.await_warning("NCCL_COLLNET_ENABLE=1");
 }

@@ -141,3 +141,16 @@ fn the_net_table_names_a_killed_peer_at_once_and_a_cut_off_one_within_the_timeou
         assert!(time - since <= limit, "{:?}: {failure:?}", time - since);
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_slow_server_is_named_in_the_log_and_in_its_status() {
+    let (_network, hosts, servers) = cluster::<3, 2>();
+    servers[1].host.cap_sending("20mbit");
+    let job = Job::start_on(&hosts, &servers, &[("SUMCAST_ADAPT", "on")]);
+    job.begin_load();
+    job.ranks[0].await_warning(&format!("server {} gets", servers[1].address));
+    let share = || servers[1].status()["groups"][0]["share"].as_f64();
+    until("a smaller share", || share().filter(|&share| share < 1.0));
+    job.end_load();
+}

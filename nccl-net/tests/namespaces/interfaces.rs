@@ -46,22 +46,6 @@ fn an_alias_and_a_containers_veth_are_no_devices() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_node_with_several_ranks_and_nics_gets_collnet_only_for_servers() {
-    let mut network = Network::new();
-    let [host] = network.hosts();
-    network.add_second_nic(host, "second");
-    let node = |nics, ranks| [("NCCL_SOCKET_IFNAME", nics), ("LOCAL_WORLD_SIZE", ranks)];
-    Job::start_on(&[host], &[], &node("sumcast0,second", "1")).assert_no_warning();
-    Job::start_on(&[host], &[], &node("sumcast0", "2")).assert_no_warning();
-    Job::start_on(&[host], &[Server::on(host)], &node("sumcast0,second", "2")).assert_no_warning();
-    let job = Job::spawn_on(&[host], &[], &node("sumcast0,second", "2"));
-    job.order(&Order::Listen { version: 11 });
-    job.failures();
-    assert_mentions(&job.ranks[0].infos().concat(), &["several ranks and NICs"]);
-}
-
-#[test]
-#[ignore = "needs root"]
 fn both_tables_name_a_rank_that_loses_large_packets() {
     let mut network = Network::new();
     let hosts = network.hosts::<3>();

@@ -69,6 +69,14 @@ impl Host {
         );
     }
 
+    /// `rate` is as tc writes it.
+    pub fn cap_sending(self, rate: &str) {
+        self.run(
+            "tc",
+            &format!("qdisc add dev sumcast0 root tbf rate {rate} burst 64k latency 1s"),
+        );
+    }
+
     /// Sent and received.
     pub fn bytes_on(self, interface: &str) -> [u64; 2] {
         let links = self.run("ip", &format!("-json -statistics link show {interface}"));

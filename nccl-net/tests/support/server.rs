@@ -75,6 +75,11 @@ impl Server {
         self.process.signal(signal);
     }
 
+    pub fn limit_descriptors(&self, limit: usize) {
+        let flags = [format!("--pid={}", self.process.id()), format!("--nofile={limit}")];
+        assert!(Host::LOCAL.command("prlimit").args(flags).status().unwrap().success());
+    }
+
     /// Waits for the process to end, starts another at its address, and tells how the first ended.
     pub fn restart(&mut self) -> ExitStatus {
         let status = self.process.wait();

@@ -71,10 +71,11 @@ class _Vote:
             self.verdict = store.compare_set(f"sumcast/{len(keys)}", "", str(is_wanted))
         return self.verdict == b"True"
 
-    def is_even(self, ranks: Any) -> bool:
-        """NCCL's set-up of CollNet may hang unless the nodes have equally many of the ranks."""
+    def spans_all_nodes(self, ranks: Any) -> bool:
+        """With equally many ranks on each, since NCCL's set-up of CollNet may otherwise hang."""
         self.hosts = self.hosts or self.store.multi_get(self.keys)
-        return len(set(Counter(self.hosts[rank] for rank in ranks).values())) <= 1
+        counts = Counter(self.hosts[rank] for rank in ranks)
+        return len({counts[host] for host in self.hosts}) == 1
 
 
 def _patch() -> None:
@@ -87,7 +88,7 @@ def _patch() -> None:
 
     def avoids_splits(*groups: Any) -> bool:
         vote = c10d._sumcast_vote
-        return vote is not None and vote.avoids_splits() and all(map(vote.is_even, groups))
+        return vote is not None and vote.avoids_splits() and any(map(vote.spans_all_nodes, groups))
 
     # Other libraries call it too, with PyTorch's names for its parameters.
     def make_unsplit(

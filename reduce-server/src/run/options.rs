@@ -128,6 +128,8 @@ impl Preparation {
         {
             return stand_aside(job, reason, is_strict);
         }
+        let is_collnet_chosen = job.get("NCCL_COLLNET_ENABLE").is_some();
+        let mut has_servers = !settings.servers.is_empty();
         let plugin = plugin::choose(job, given)?;
         let link = self.options.link.or(settings.link_rate);
         let channels = variables::add(job, &settings, self.workers, link, is_for_all_hosts);
@@ -144,11 +146,14 @@ impl Preparation {
             let links = servers::check(&settings, self.timeout, is_strict)?;
             match rdma.and_then(|rdma| rdma.lack_of_gain(workers?, &links?)) {
                 Some(reason) if is_for_all_hosts => return stand_aside(job, &reason, is_strict),
-                Some(reason) => leave_all_reduce(job, &reason, is_strict)?,
-                None => {}
+                Some(reason) if !is_collnet_chosen => {
+                    leave_all_reduce(job, &reason, is_strict)?;
+                    has_servers = false;
+                }
+                _ => {}
             }
         }
-        Ok(Some(Prepared { plugin, is_strict, has_servers: !settings.servers.is_empty() }))
+        Ok(Some(Prepared { plugin, is_strict, has_servers }))
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, ensure};
 use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{MAX_RANKS, Settings, Wire, settings};
+use sumcast_hardware::Sysfs;
 use sumcast_nccl_settings::{ADDED_CHANNELS, packed, parse_integer};
 use sumcast_units::format_rate;
 use tracing::warn;
@@ -15,8 +16,8 @@ use super::job::Job;
 const LEAST_CHANNELS: u32 = 8;
 /// With more, NCCL cuts DDP's bucket of 25 MiB into smaller steps, and keeps less in flight.
 const MAX_CHANNELS: u32 = 24;
-/// With no servers, the least channels have been measured to keep up with about this rate.
-const FAST_LINK: u64 = 40_000_000_000;
+/// With no servers, what the least channels keep in flight has been measured to cover this rate.
+const FAST_LINK: u64 = 25_000_000_000;
 
 /// Returns the number of channels that fill the links.
 pub fn add(
@@ -27,7 +28,7 @@ pub fn add(
     is_for_all_hosts: bool,
 ) -> u32 {
     let own = sumcast_hardware::link_rate(Ipv4Addr::UNSPECIFIED.into());
-    let own = own.filter(|&own| link.is_none() && own > FAST_LINK);
+    let own = unstated_rate(link, own, Sysfs::default().gpus().len());
     // With torchrun every host works the number out for itself, and NCCL needs the same on all.
     let needed = channels(job, settings, workers, link.or(own.filter(|_| is_for_all_hosts)));
     if let Some(own) = own
@@ -55,6 +56,12 @@ pub fn add(
         job.set_default("NCCL_NET", "Sumcast");
     }
     needed
+}
+
+/// This host's rate, if it may call for more channels. With several GPUs and no servers, CollNet
+/// mostly serves a group for each GPU, and their channels add up.
+fn unstated_rate(stated: Option<u64>, own: Option<u64>, gpus: usize) -> Option<u64> {
+    own.filter(|&own| stated.is_none() && own > FAST_LINK && gpus == 1)
 }
 
 /// CollNet takes its input and its output from one buffer, so GPUDirect must be on both ways or off
@@ -115,5 +122,20 @@ pub fn pack(job: &mut Job, spare_token_file: Option<String>) {
     settings.extend(spare_token_file.map(|path| ("SUMCAST_TOKEN_FILE", path)));
     if !settings.is_empty() || job.get(packed::VARIABLE).is_some() {
         job.set(packed::VARIABLE, packed::pack(settings));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fast_nic_that_one_gpu_has_alone_gets_more_channels_unasked() {
+        let (job, fast) = (Job::new(Vec::new()), Some(4 * FAST_LINK));
+        let cases = [(fast, 1), (fast, 8), (fast, 0), (Some(FAST_LINK), 1), (None, 1)];
+        let counts = cases.map(|(own, gpus)| {
+            channels(&job, &Settings::default(), Some(4), unstated_rate(None, own, gpus))
+        });
+        assert_eq!((counts, unstated_rate(Some(1), fast, 1)), ([24, 8, 8, 8, 8], None));
     }
 }

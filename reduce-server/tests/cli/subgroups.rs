@@ -39,7 +39,7 @@ class Store(dict):
     check = lambda self, keys: all(key in self for key in keys)
     compare_set = lambda self, key, _, value: self.setdefault(key, value.encode())
 store, Store.ranks, torch.NCCL = eval(sys.argv[1])
-ranks = list(range(Store.ranks))
+ranks = list(range(min(Store.ranks, 3)))
 c10d = dist.distributed_c10d
 c10d.init_process_group(Store(store), 'gpu')
 print(c10d.new_group(ranks), dist.device_mesh.split_group(parent_pg=c10d.world, split_ranks=[ranks]), c10d.world.bound_device_id)
@@ -72,9 +72,16 @@ fn subgroups_are_not_split_where_all_ranks_agree_and_it_matters() {
         ("--servers a", "", 2, "2, 28, 9", "split"),
         ("--servers a", "'sumcast/2/1': b'here'", 2, "2, 28, 9", "split"),
         ("--servers a", &format!("{other}, 'sumcast/2': b'False'"), 2, "2, 28, 9", "split"),
-        // Three nodes of one, and nodes of one and two.
+        // The group has three nodes of one, nodes of one and two, or three nodes of four.
         ("--servers a", "'sumcast/3/1': b'b', 'sumcast/3/2': b'c'", 3, "2, 28, 9", "new"),
         ("--servers a", "'sumcast/3/1': b'b', 'sumcast/3/2': b'b'", 3, "2, 28, 9", "split"),
+        (
+            "--servers a",
+            "f'sumcast/4/{it}': b'%d' % it for it in (1, 2, 3)",
+            4,
+            "2, 28, 9",
+            "split",
+        ),
     ] {
         let (mut job, _home) = python(flags, &files);
         let printed = job.arg(JOB).arg(format!("{{{store}}}, {ranks}, ({release})")).exits(0);

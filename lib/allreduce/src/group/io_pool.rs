@@ -9,7 +9,9 @@ use mio::event::Event;
 use mio::{Events, Poll, Token, Waker};
 use sumcast_fabric::sync::lock;
 
-use super::io_thread::IoDriver;
+use super::io_thread::{IoConfig, IoDriver, ShardLink};
+use super::replay::ReplayBuffer;
+use super::shared::{IoWaker, Shared, Signal};
 use crate::polling_thread::{PollingThread, ThreadShared, WAKER};
 
 /// The pool grows past this only for a group that needs more by itself.
@@ -21,6 +23,13 @@ const ROUND: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct IoPool(Mutex<Vec<Weak<PollingThread<ThreadState>>>>);
+
+/// One plan's work on the I/O threads. Once dropped, nothing touches the caller's memory.
+#[derive(Debug)]
+pub struct IoThreads {
+    shared: Arc<Shared>,
+    threads: Vec<Assignment>,
+}
 
 /// A driver's place on a thread. Once it is dropped, the driver and its links are gone.
 #[derive(Debug)]
@@ -63,12 +72,41 @@ impl IoPool {
     }
 }
 
+impl IoThreads {
+    pub fn start(
+        shared: &Arc<Shared>,
+        replay: &Arc<ReplayBuffer>,
+        links: Vec<ShardLink>,
+        threads: Vec<Assignment>,
+        config: IoConfig,
+    ) -> io::Result<Self> {
+        let wakers = Vec::from_iter(threads.iter().map(|thread| IoWaker::new(thread.waker())));
+        let drivers = IoDriver::for_plan(shared, replay, links, &wakers, config)?;
+        shared.lock().io_threads = wakers.clone();
+        let mut started = Self { shared: Arc::clone(shared), threads };
+        for ((thread, driver), waker) in started.threads.iter_mut().zip(drivers).zip(wakers) {
+            thread.start(driver)?;
+            waker.wake();
+        }
+        Ok(started)
+    }
+}
+
+impl Drop for IoThreads {
+    fn drop(&mut self) {
+        // This cuts short the turns that are under way.
+        self.shared.lock().io_threads.clear();
+        self.threads.clear();
+        self.shared.lock().signals.retain(|signal| !matches!(signal, Signal::ShardEnded(..)));
+    }
+}
+
 impl Assignment {
-    pub fn waker(&self) -> Arc<Waker> {
+    fn waker(&self) -> Arc<Waker> {
         Arc::clone(&self.thread.shared.waker)
     }
 
-    pub fn start(&mut self, mut driver: IoDriver) -> io::Result<()> {
+    fn start(&mut self, mut driver: IoDriver) -> io::Result<()> {
         // Registering raises events, which must find the driver in place: hence under the lock.
         let mut state = self.thread.shared.lock_fairly();
         state.added += 1;

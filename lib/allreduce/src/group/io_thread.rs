@@ -12,7 +12,6 @@ use sumcast_fabric::message::decode;
 use sumcast_fabric::sync::Spin;
 use sumcast_fabric::{Arrival, Buffer, Disconnect, Header, Link, Region, Sink, Source};
 
-use super::io_pool::Assignment;
 use super::replay::ReplayBuffer;
 use super::shared::{IoWaker, Shared, Signal};
 use super::stager::Stager;
@@ -22,13 +21,6 @@ use crate::{Compression, Error};
 
 /// Credit bounds results, but not confirmations, and other groups share the thread.
 const ARRIVALS_PER_TURN: usize = 1024;
-
-/// One plan's work on the I/O threads. Once dropped, nothing touches the caller's memory.
-#[derive(Debug)]
-pub struct IoThreads {
-    shared: Arc<Shared>,
-    threads: Vec<Assignment>,
-}
 
 /// The link to one shard of a plan.
 #[derive(Debug)]
@@ -92,65 +84,6 @@ enum Incoming {
     Confirmation,
 }
 
-impl IoThreads {
-    /// Spreads the links to all shards over the threads.
-    pub fn start(
-        shared: &Arc<Shared>,
-        replay: &Arc<ReplayBuffer>,
-        links: Vec<ShardLink>,
-        threads: Vec<Assignment>,
-        config: IoConfig,
-    ) -> io::Result<Self> {
-        let count = config.threads;
-        let depth = |route: &Route| route.slots.min(replay.geometry.window) as usize;
-        let ahead = |ShardLink { link, route, .. }: &ShardLink| link.lookahead().min(depth(route));
-        let mut spare = replay.buffers(links.iter().map(ahead).sum())?.into_iter();
-        let stager = replay.stager(config.compress);
-        let mut states: Vec<_> = (0..count).map(|_| Vec::new()).collect();
-        for (shard, link) in links.into_iter().enumerate() {
-            let (ahead, ShardLink { mut link, route, is_to_server }) = (ahead(&link), link);
-            stager.sealer.iter().for_each(|sealer| link.use_sealer(sealer));
-            states[shard % count].push(LinkState {
-                link: Some(link),
-                depth: depth(&route),
-                is_to_server,
-                scratch: spare.by_ref().take(ahead).collect(),
-                incoming: VecDeque::with_capacity(ahead + 1),
-                busy: false,
-            });
-        }
-        let wakers = Vec::from_iter(threads.iter().map(|thread| IoWaker::new(thread.waker())));
-        shared.lock().io_threads = wakers.clone();
-
-        let mut io_threads = Self { shared: Arc::clone(shared), threads };
-        for (index, (waker, links)) in wakers.into_iter().zip(states).enumerate() {
-            let driver = IoDriver {
-                index,
-                config,
-                shared: Arc::clone(shared),
-                replay: Arc::clone(replay),
-                stager: replay.stager(config.compress),
-                spin: Spin::default(),
-                busy: Vec::with_capacity(links.len()),
-                links,
-                is_woken: Arc::clone(&waker.is_woken),
-            };
-            io_threads.threads[index].start(driver)?;
-            waker.wake();
-        }
-        Ok(io_threads)
-    }
-}
-
-impl Drop for IoThreads {
-    fn drop(&mut self) {
-        // This cuts short the turns that are under way.
-        self.shared.lock().io_threads.clear();
-        self.threads.clear();
-        self.shared.lock().signals.retain(|signal| !matches!(signal, Signal::ShardEnded(..)));
-    }
-}
-
 impl Drop for IoDriver {
     /// Whatever is unsent belongs to a plan that is over, and would only delay the next.
     fn drop(&mut self) {
@@ -159,6 +92,45 @@ impl Drop for IoDriver {
 }
 
 impl IoDriver {
+    /// Spreads the links to all shards over the threads that `wakers` wake.
+    pub fn for_plan(
+        shared: &Arc<Shared>,
+        replay: &Arc<ReplayBuffer>,
+        links: Vec<ShardLink>,
+        wakers: &[IoWaker],
+        config: IoConfig,
+    ) -> io::Result<Vec<Self>> {
+        let depth = |route: &Route| route.slots.min(replay.geometry.window) as usize;
+        let ahead = |ShardLink { link, route, .. }: &ShardLink| link.lookahead().min(depth(route));
+        let mut spare = replay.buffers(links.iter().map(ahead).sum())?.into_iter();
+        let stager = replay.stager(config.compress);
+        let mut states: Vec<_> = (0..config.threads).map(|_| Vec::new()).collect();
+        for (shard, link) in links.into_iter().enumerate() {
+            let (ahead, ShardLink { mut link, route, is_to_server }) = (ahead(&link), link);
+            stager.sealer.iter().for_each(|sealer| link.use_sealer(sealer));
+            states[shard % config.threads].push(LinkState {
+                link: Some(link),
+                depth: depth(&route),
+                is_to_server,
+                scratch: spare.by_ref().take(ahead).collect(),
+                incoming: VecDeque::with_capacity(ahead + 1),
+                busy: false,
+            });
+        }
+        let driver = |(index, (waker, links)): (usize, (&IoWaker, Vec<_>))| Self {
+            index,
+            config,
+            shared: Arc::clone(shared),
+            replay: Arc::clone(replay),
+            stager: replay.stager(config.compress),
+            spin: Spin::default(),
+            busy: Vec::with_capacity(links.len()),
+            links,
+            is_woken: Arc::clone(&waker.is_woken),
+        };
+        Ok(wakers.iter().zip(states).enumerate().map(driver).collect())
+    }
+
     /// The links get the tokens from `first` on.
     pub fn register(&mut self, registry: &Arc<Registry>, Token(first): Token) -> io::Result<()> {
         for (token, LinkState { link, depth, .. }) in (first..).zip(&mut self.links) {

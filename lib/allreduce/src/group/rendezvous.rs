@@ -203,12 +203,11 @@ impl Rendezvous {
 
 /// Why the settings rule out a group on this rail, or with none.
 fn objection_to(settings: &Settings, rail: &Result<Rail, String>) -> Option<String> {
-    let gains_nothing = settings.reduces_as_a_ring_would() && settings.compress != Compression::On;
     match rail {
         Err(cause) if settings.transport == Transport::Verbs => {
             Some(format!("SUMCAST_TRANSPORT=verbs, but {cause}"))
         }
-        Ok(_) if gains_nothing => Some(
+        Ok(_) if settings.reduces_as_a_ring_would() => Some(
             "with no servers, worker shards gain nothing over the ring on RDMA; \
              SUMCAST_WORKER_SHARDS=on uses them all the same"
                 .to_owned(),

@@ -114,6 +114,7 @@ impl Settings {
     pub fn reduces_as_a_ring_would(&self) -> bool {
         self.servers.is_empty()
             && (self.worker_shards, self.wire) == (WorkerShards::Auto, Wire::Exact)
+            && self.compress != Compression::On
     }
 
     /// The most servers that matter to so many workers. A name may stand for many hosts.

@@ -252,11 +252,15 @@ impl PathState {
         self.streams.iter().flatten().filter_map(|(stream, _)| stream.estimate().round_trip).min()
     }
 
-    /// The next piece for a stream that has room, in its thread's turn. With none, the stream is
-    /// woken once there is one.
-    pub fn next_piece(&mut self, stream: usize) -> Option<(Arc<ChannelState>, Piece, Region)> {
-        let next = self.take_piece(stream, usize::MAX);
-        self.set_idle(stream, next.is_none());
+    /// The next piece for a stream, in its thread's turn. With none, it is woken once there is one.
+    /// With no room it waits for its socket instead, and the others are woken in its place.
+    pub fn next_piece(
+        &mut self,
+        stream: usize,
+        has_room: bool,
+    ) -> Option<(Arc<ChannelState>, Piece, Region)> {
+        let next = has_room.then(|| self.take_piece(stream, usize::MAX)).flatten();
+        self.set_idle(stream, has_room && next.is_none());
         next
     }
 

@@ -64,11 +64,12 @@ impl Sending {
         link: &mut TcpLink,
         coder: Option<&mut Coder>,
     ) -> io::Result<bool> {
-        let next = || match coder {
-            Some(_) => path.update(|state| state.next_piece(self.stream)),
-            None => path.lock().take_piece(self.stream, SMALL),
+        let next = match (&coder, link.is_drained()) {
+            (Some(_), has_room) => path.update(|state| state.next_piece(self.stream, has_room)),
+            (None, true) => path.lock().take_piece(self.stream, SMALL),
+            (None, false) => None,
         };
-        let Some((channel, piece, region)) = link.is_drained().then(next).flatten() else {
+        let Some((channel, piece, region)) = next else {
             return Ok(false);
         };
         let coder = coder.filter(|_| piece.message_len > SMALL);

@@ -105,11 +105,8 @@ impl Stream {
         is_unfinished |= self.receive(state, coder)?;
         let StreamState { link, sending, spin, .. } = state;
         sending.collect(&self.path);
-        let is_closing = self.path.is_closing.load(Ordering::Acquire);
-        if is_closing || self.path.is_flushing.load(Ordering::Acquire) {
-            sending.ask_for_acknowledgement(link);
-        }
         self.send_control_frames(link);
+        let is_closing = self.path.is_closing.load(Ordering::Acquire);
         if is_closing && sending.is_empty() {
             return Ok(Turn::Ended);
         }
@@ -118,6 +115,10 @@ impl Stream {
             let stop =
                 std::iter::repeat_with(send).take(TURN).find(|sent| !matches!(sent, Ok(true)));
             is_unfinished |= stop.transpose().map_err(Disconnect::local)?.is_none();
+        }
+        if is_closing || self.path.is_flushing.load(Ordering::Acquire) {
+            sending.ask_for_acknowledgement(link);
+            link.flush();
         }
         Ok(if is_unfinished || spin.is_on() { Turn::Again } else { Turn::Idle })
     }

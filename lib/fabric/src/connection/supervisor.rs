@@ -20,6 +20,8 @@ pub const REFUSAL_GRACE: Duration = Duration::from_millis(750);
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// The longest pause after a failed attempt, and the shortest wait for an answer to one.
 const RETRY: Duration = Duration::from_millis(100);
+/// How long a connection that resumes first waits for its handshake. It doubles, for a busy peer.
+const FIRST_PATIENCE: Duration = Duration::from_millis(600);
 /// TCP's own wait for the answer to a first SYN.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -110,6 +112,7 @@ enum Phase {
 struct Dialing {
     next: Duration,
     pause: Duration,
+    patience: Duration,
     /// Whether the last attempt is still unanswered.
     is_pending: bool,
     /// When it reached the listener.
@@ -263,7 +266,12 @@ impl Supervisor {
         let Phase::Dialing(dialing) = &mut self.phase else { return };
         dialing.gone_at = None;
         if self.is_dialer {
-            (dialing.next, dialing.reached) = (now + self.timers.stall, Some(now));
+            let mut patience = self.timers.stall;
+            if self.was_connected {
+                patience = patience.min(dialing.patience.max(6 * self.round_trip));
+                dialing.patience = 2 * patience;
+            }
+            (dialing.next, dialing.reached) = (now + patience, Some(now));
         } else {
             (dialing.is_pending, dialing.refused_since) = (false, None);
         }
@@ -389,6 +397,7 @@ impl Dialing {
         Self {
             next: now,
             pause: FIRST_RETRY,
+            patience: FIRST_PATIENCE,
             is_pending: false,
             reached: None,
             refused_since: None,

@@ -430,6 +430,21 @@ fn a_slow_handshake_that_is_reset_is_no_refusal() {
 }
 
 #[test]
+fn a_handshake_that_an_outage_cuts_off_is_soon_tried_again_and_then_given_longer() {
+    let mut supervisor = connected_dialer();
+    supervisor.broken(Duration::ZERO, Break::Reset);
+    let mut dials = Vec::new();
+    for millisecond in (0..12_000).step_by(50) {
+        let now = Duration::from_millis(millisecond);
+        if supervisor.poll(now) == Some(Step::Dial) {
+            supervisor.reached(now);
+            dials.push(millisecond);
+        }
+    }
+    assert_eq!(dials, [0, 600, 1800, 4200, 7950, 11_700]);
+}
+
+#[test]
 fn a_socket_that_moves_data_is_kept_but_only_frames_show_life() {
     let mut supervisor = connected_dialer();
     for now in (1..30).map(|seconds| seconds * SECOND) {
