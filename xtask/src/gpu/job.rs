@@ -172,6 +172,7 @@ impl<'a> Job<'a> {
             command.env("MASTER_ADDR", master).env("MASTER_PORT", MASTER_PORT);
             command.env("WORLD_SIZE", size).env("RANK", index);
             command.env("LOCAL_RANK", (rank % per_node).to_string());
+            command.env("LOCAL_WORLD_SIZE", per_node.to_string());
         }
         command.arg(session.scripts.path().join(self.script)).args(&self.arguments);
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values::Kind;
 
-/// As `reduce-server run` sets them.
+/// As many as `reduce-server run` gives a job with no servers.
 pub const CHANNELS: usize = 8;
 /// NCCL's ring passes on chunks of two such messages.
 pub const MESSAGE_BYTES: usize = 1 << 20;
