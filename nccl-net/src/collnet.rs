@@ -15,7 +15,7 @@ use crate::guards::Node;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
 use crate::report::Counted;
-use crate::unequal::Layout;
+use crate::unequal::{CARRIED_LEN, Layout};
 use crate::{fallback, log};
 
 /// The handle of a rank that cannot listen. Were its `listen` to fail, the others would wait for
@@ -121,7 +121,9 @@ fn join(listener: &CollListener, handles: &[Handle], rank: usize) -> Result<Grou
     // NCCL never closes the listener after a failure, so every way out must end the rendezvous.
     // The listener itself stays, because another caller may.
     let rendezvous = lock(&listener.rendezvous).take();
-    if let Some(silent) = handles.iter().position(|handle| *handle == NOT_LISTENING) {
+    if let Some(silent) =
+        handles.iter().position(|it| it.starts_with(&NOT_LISTENING[..CARRIED_LEN]))
+    {
         return Err(Error::NotListening(silent));
     }
     if let Some(rank) = Layout::odd_rank(handles) {

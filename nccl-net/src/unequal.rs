@@ -1,5 +1,7 @@
 //! Finds nodes that differ. NCCL sets CollNet up as if they were alike, and may hang if they are not.
 
+use std::ops::Range;
+
 use sumcast_hardware::{Distance, PciDevice, Sysfs};
 use sumcast_nccl_abi::tables::{HANDLE_LEN, Handle};
 use sumcast_nccl_settings::{Lookup, integer};
@@ -15,8 +17,10 @@ const LAUNCHERS: [[&str; 3]; 2] = [
 /// It writes equal nodes as one run, such as 8(x4).
 const SLURM_TASKS: &str = "SLURM_STEP_TASKS_PER_NODE";
 const LOCAL_RANKS: [&str; 3] = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
+/// The bytes of a CollNet handle that reach its peers. Older NCCL, such as 2.22, loses the last eight.
+pub const CARRIED_LEN: usize = HANDLE_LEN - 8;
 /// A group's handle ends well before it.
-const LAYOUT_START: usize = HANDLE_LEN - size_of::<Layout>();
+const LAYOUT: Range<usize> = CARRIED_LEN - size_of::<Layout>()..CARRIED_LEN;
 
 /// What decides whether a node's ranks get CollNet's chain. It travels in the head's handle.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,7 +46,7 @@ impl Layout {
     }
 
     pub fn mark(self, mut handle: Handle) -> Handle {
-        handle[LAYOUT_START..].copy_from_slice(&self.0);
+        handle[LAYOUT].copy_from_slice(&self.0);
         handle
     }
 
@@ -50,7 +54,7 @@ impl Layout {
     pub fn odd_rank(handles: &[Handle]) -> Option<usize> {
         // Another plugin's handle has no layout, and gets its own message later.
         let are_ours = handles.iter().all(|it| sumcast_fabric::Handle::decode(it).is_ok());
-        handles.iter().position(|it| are_ours && it[LAYOUT_START..] != handles[0][LAYOUT_START..])
+        handles.iter().position(|it| are_ours && it[LAYOUT] != handles[0][LAYOUT])
     }
 }
 

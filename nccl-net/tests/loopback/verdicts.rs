@@ -142,9 +142,10 @@ fn an_interface_that_does_not_exist_is_named() {
 #[test]
 fn a_rank_that_could_not_listen_or_has_another_plugin_fails_the_others_at_once() {
     let collnet = plugin(11).collnet().unwrap();
-    for foreign in [[0; 128], [7; 128]] {
+    for (byte, cause) in [(0, "rank 1 cannot listen"), (7, "rank 1")] {
+        let foreign = std::array::from_fn(|index| if index < 120 { byte } else { 9 });
         let listener = collnet.listen(0).unwrap();
         let handles = [listener.handle(), foreign];
-        assert_mentions(&listener.connect(&handles, 0).err().unwrap().to_string(), &["rank 1"]);
+        assert_mentions(&listener.connect(&handles, 0).err().unwrap().to_string(), &[cause]);
     }
 }

@@ -65,7 +65,12 @@ impl Job {
 
     /// Has every rank listen and call `connect`, whose outcomes are left to collect.
     pub fn begin_connect(&self, version: u32) {
-        let handles = self.handles(&Order::Listen { version });
+        let mut handles = self.handles(&Order::Listen { version });
+        // NCCL 2.21 passes on only so much of a handle.
+        handles
+            .iter_mut()
+            .zip(1..)
+            .for_each(|(it, garbage): (_, u32)| it[120..].fill(garbage as u8));
         for (rank, process) in self.ranks.iter().enumerate() {
             process.order(&Order::Connect { handles: handles.clone(), rank });
         }
