@@ -215,6 +215,17 @@ impl<'a> Cluster<'a> {
 
     /// Puts the servers this round trip away from the workers.
     pub fn move_servers_away(&mut self, round_trip: Duration) -> Result<()> {
+        self.start_cable(round_trip)?;
+        self.network.move_away(&Vec::from_iter(self.servers.iter().map(|server| &server.host)))
+    }
+
+    /// Likewise the first worker, from all other hosts.
+    pub fn move_worker_away(&mut self, round_trip: Duration) -> Result<()> {
+        self.start_cable(round_trip)?;
+        self.network.move_away(&[&self.workers[0]])
+    }
+
+    fn start_cable(&mut self, round_trip: Duration) -> Result<()> {
         let mut command = Command::new(&self.network.ip);
         command.args(["netns", "exec", &self.network.namespace(SWITCH)]).process_group(0);
         command.arg(std::env::current_exe()?).args([
@@ -224,7 +235,7 @@ impl<'a> Cluster<'a> {
         ]);
         let cable = self.spawn(&mut command, "cable")?;
         self.cable.insert(cable).wait_for_text(delay::READY, Instant::now() + START_TIMEOUT)?;
-        self.network.move_away(&Vec::from_iter(self.servers.iter().map(|server| &server.host)))
+        Ok(())
     }
 
     /// Adds a second network of this rate, and names the servers to jobs by their addresses on it.

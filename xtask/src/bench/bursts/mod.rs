@@ -46,6 +46,10 @@ pub struct Options {
     /// The hosts' congestion controls
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "bbr,cubic")]
     congestion: Vec<Congestion>,
+
+    /// A round trip between the hosts, in whole milliseconds [default: none is added]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    round_trip: Option<Duration>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -59,6 +63,7 @@ struct Case {
     queue: Duration,
     connections: usize,
     rate: u64,
+    round_trip: Option<Duration>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +76,7 @@ struct Figures {
 }
 
 pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
-    let rate = session.rig.options.link.unwrap_or(LINK);
+    let (rate, round_trip) = (session.rig.options.link.unwrap_or(LINK), options.round_trip);
     for congestion in &options.congestion {
         let congestion = match congestion {
             Congestion::Bbr => "bbr",
@@ -79,7 +84,8 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
         };
         for &queue in &options.queue {
             for &connections in &options.connections {
-                let case = Case { congestion, queue, connections: connections.into(), rate };
+                let case =
+                    Case { congestion, queue, connections: connections.into(), rate, round_trip };
                 let name = format!("bursts-{congestion}-{}ms-{connections}", queue.as_millis());
                 session.report.attempt(&name, || compare(session, &name, &case));
             }
@@ -90,7 +96,8 @@ pub(super) fn run(session: &Session, options: &Options) -> Result<()> {
 
 fn compare(session: &Session, name: &str, case: &Case) -> Result<()> {
     let shape = Shape { workers: 2, servers: 0, rate: case.rate };
-    let cluster = Cluster::at_defaults(&session.rig, name, shape)?;
+    let mut cluster = Cluster::at_defaults(&session.rig, name, shape)?;
+    case.round_trip.map(|round_trip| cluster.move_worker_away(round_trip)).transpose()?;
     cluster.set_queues(case.queue)?;
     cluster.set_congestion_control(case.congestion)?;
     let ours = measure(session, &cluster, case, true)?;
@@ -107,6 +114,7 @@ fn compare(session: &Session, name: &str, case: &Case) -> Result<()> {
     let figures = json!({
         "congestion_control": case.congestion, "queue_seconds": case.queue.as_secs_f64(),
         "connections": case.connections, "link_bits_per_second": case.rate,
+        "round_trip_seconds": case.round_trip.map(|it| it.as_secs_f64()),
         "plugin": ours, "tcp": tcp, "target": TARGET,
     });
     session.report.add(name, Verdict::target(ours.share_of_link >= TARGET), summary, figures);
