@@ -5,10 +5,11 @@ use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Range, RangeInclusive};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use socket2::{Domain, SockRef, Socket, Type};
@@ -154,6 +155,12 @@ pub(crate) fn limit_unsent(stream: &TcpStream, bytes: usize) {
     let _ = SockRef::from(stream).set_tcp_notsent_lowat(u32::try_from(bytes).unwrap_or(u32::MAX));
 }
 
+/// With [`limit_unsent`], whether less than half of that is unsent. Asking also makes the kernel
+/// raise an event when the answer turns to yes. If it cannot be asked, a write will tell.
+pub(crate) fn is_writable(stream: &TcpStream) -> bool {
+    poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) != Ok(0)
+}
+
 /// Makes closing the stream throw away what it has not sent yet.
 pub(crate) fn discard_on_close(stream: &TcpStream) -> io::Result<()> {
     SockRef::from(stream).set_linger(Some(Duration::ZERO))
@@ -281,5 +288,24 @@ mod tests {
         let error = send_pages(&TcpStream::from_std(stream), file, start..start + 1).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::BrokenPipe);
         assert!(SigSet::thread_get_mask().unwrap().contains(Signal::SIGPIPE));
+    }
+
+    #[test]
+    fn a_socket_that_had_no_room_raises_an_event_though_no_write_failed() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        stream.set_nonblocking(true).unwrap();
+        let (mut stream, mut peer) = (TcpStream::from_std(stream), listener.accept().unwrap().0);
+        limit_unsent(&stream, 256 << 10);
+        let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(1));
+        poll.registry().register(&mut stream, mio::Token(0), mio::Interest::WRITABLE).unwrap();
+        poll.poll(&mut events, None).unwrap();
+        let mut written = 0;
+        while is_writable(&stream) {
+            written += io::Write::write(&mut stream, &[0; 4096]).unwrap();
+        }
+        io::Read::read_exact(&mut peer, &mut vec![0; written]).unwrap();
+        poll.poll(&mut events, Some(Duration::from_secs(60))).unwrap();
+        assert!(!events.is_empty() && is_writable(&stream));
     }
 }

@@ -7,8 +7,10 @@ use super::frame::{Piece, pieces_in};
 use super::inbox::{CREDIT, SHARED_CREDIT};
 use crate::Region;
 
-/// A channel's turn ends with its message, or after this many pieces.
-const PIECES_PER_TURN: u32 = 4;
+/// A channel's turn ends after so many messages or pieces. NCCL's ring passes on chunks of two
+/// messages, of up to four pieces each.
+const MESSAGES_PER_TURN: u32 = 2;
+const PIECES_PER_TURN: u32 = 8;
 
 /// Channels with credit take turns. Whole messages go first, because NCCL passes on only those.
 /// `C` is what the driver knows a channel by.
@@ -29,6 +31,8 @@ struct Queue<C> {
     index: u32,
     /// The pieces whose credit has not come back.
     outstanding: u32,
+    /// The messages and pieces that it has sent in its turn.
+    turn: (u32, u32),
     is_ready: bool,
 }
 
@@ -39,8 +43,8 @@ impl<C: Clone> Scheduler<C> {
 
     pub fn open(&mut self, id: u64, channel: C) {
         let messages = VecDeque::with_capacity(MAX_REQUESTS);
-        let queue =
-            Queue { channel, messages, message: 0, index: 0, outstanding: 0, is_ready: false };
+        let (message, index, outstanding, turn, is_ready) = Default::default();
+        let queue = Queue { channel, messages, message, index, outstanding, turn, is_ready };
         self.queues.insert(id, queue);
         self.ready.reserve(self.queues.len());
     }
@@ -84,7 +88,10 @@ impl<C: Clone> Scheduler<C> {
             queue.messages.pop_front();
             (queue.message, queue.index) = (queue.message + 1, 0);
         }
-        if queue.index.is_multiple_of(PIECES_PER_TURN) {
+        queue.turn = (queue.turn.0 + u32::from(queue.index == 0), queue.turn.1 + 1);
+        let (messages, pieces) = queue.turn;
+        if messages == MESSAGES_PER_TURN || pieces == PIECES_PER_TURN || queue.messages.is_empty() {
+            queue.turn = (0, 0);
             self.ready.pop_front();
             self.update(id, |queue| queue.is_ready = false);
         }
@@ -135,31 +142,34 @@ mod tests {
             )
         };
         let each = u64::from(CREDIT + SHARED_CREDIT / 2);
-        let turns = (0..each).flat_map(|message| [(1, message), (2, message)]);
+        let turns =
+            (0..each).step_by(2).flat_map(|at| [(1, at), (1, at + 1), (2, at), (2, at + 1)]);
         assert_eq!(sent(&mut scheduler), Vec::from_iter(turns));
         scheduler.add_credit(2, 2);
-        assert_eq!(sent(&mut scheduler), [(2, each), (1, each)]);
+        assert_eq!(sent(&mut scheduler), [(2, each), (2, each + 1)]);
         scheduler.open(3, 3);
         (0..40).for_each(|_| scheduler.push(3, Region::EMPTY));
         assert_eq!(sent(&mut scheduler).len(), CREDIT as usize);
         // What a closed channel has overdrawn goes to the others.
         scheduler.close(1);
-        assert_eq!(sent(&mut scheduler).len() as u64, 200 - (each + 1) + 8);
+        assert_eq!(sent(&mut scheduler).len() as u64, 200 - (each + 2) + 8);
         assert!(!scheduler.has_work());
     }
 
     #[test]
     #[allow(unsafe_code)]
-    fn a_turn_is_a_whole_message_unless_that_is_long() {
+    fn a_turn_is_two_whole_messages_unless_they_are_long() {
         let mut bytes = vec![0u8; 6 * PIECE_LEN];
         // SAFETY: the scheduler touches no region.
         let memory = unsafe { Region::host(bytes.as_mut_ptr(), bytes.len()) };
         let mut scheduler = Scheduler::new();
         for (id, pieces) in [(1, 6), (2, 2)] {
             scheduler.open(id, id);
-            (0..2).for_each(|_| scheduler.push(id, memory.slice(0, pieces * PIECE_LEN)));
+            (0..3).for_each(|_| scheduler.push(id, memory.slice(0, pieces * PIECE_LEN)));
         }
         let order = std::iter::from_fn(|| scheduler.next(usize::MAX)).map(|(id, ..)| id);
-        assert_eq!(Vec::from_iter(order), [1, 1, 1, 1, 2, 2, 1, 1, 2, 2, 1, 1, 1, 1, 1, 1]);
+        let turns = [(1, 8), (2, 4), (1, 8), (2, 2), (1, 2)];
+        let expected = turns.into_iter().flat_map(|(id, pieces)| std::iter::repeat_n(id, pieces));
+        assert_eq!(Vec::from_iter(order), Vec::from_iter(expected));
     }
 }

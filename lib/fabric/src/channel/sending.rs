@@ -64,10 +64,11 @@ impl Sending {
         link: &mut TcpLink,
         coder: Option<&mut Coder>,
     ) -> io::Result<bool> {
-        let next = match (&coder, link.is_drained()) {
-            (Some(_), has_room) => path.update(|state| state.next_piece(self.stream, has_room)),
-            (None, true) => path.lock().take_piece(self.stream, SMALL),
-            (None, false) => None,
+        let next = if coder.is_some() {
+            let has_room = link.has_room();
+            path.update(|state| state.next_piece(self.stream, has_room))
+        } else {
+            link.is_drained().then(|| path.lock().take_piece(self.stream, SMALL)).flatten()
         };
         let Some((channel, piece, region)) = next else {
             return Ok(false);

@@ -18,8 +18,9 @@ use crate::{Arrival, Disconnect, Sink, Source};
 
 /// Pieces that a stream may move before its worker's other streams get their turn.
 const TURN: usize = 4;
-/// What waits in the kernel has had its turn, and delays every channel's next message.
-const UNSENT_LIMIT: usize = 4 * PIECE_LEN;
+/// A piece that waits in one socket is overtaken by later ones in the others. If many waited, a
+/// burst's messages would all be completed at its end.
+const UNSENT_LIMIT: usize = PIECE_LEN;
 /// Holds what a sender has in flight, so that TCP's window stays open while a worker is held up. If
 /// the update that reopens a window is lost or reordered, the sender waits 200 ms.
 const RECEIVE_ROOM: usize = 2 * STREAM_WINDOW;

@@ -181,6 +181,12 @@ impl TcpLink {
         self.sequence.is_drained() && self.socket.as_ref().is_some_and(|it| it.frames.queued() == 0)
     }
 
+    /// Whether it would also take more. If not, an event follows once it would.
+    pub fn has_room(&self) -> bool {
+        self.is_drained()
+            && self.socket.as_ref().is_some_and(|it| socket::is_writable(it.frames.socket()))
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.socket.as_ref().is_some_and(|socket| socket.frames.has_backlog())
     }
