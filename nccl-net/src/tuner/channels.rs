@@ -33,8 +33,13 @@ const NODES: [(f32, u32); 14] = [
     (9.0, 6),
     (12.0, 4),
 ];
-/// NCCL's own channels for a faster ring are unknown, and may be more than we have added.
+/// Beyond this a ring may have five NICs, which no small number of channels loads evenly.
 const FASTEST_RING: f32 = 14.5;
+/// The rates of 200 and 400 Gbit/s in all, from 1, 2, 4 or 8 NICs.
+const FAST_NODES: [f32; 4] = [20.0, 24.0, 40.0, 48.0];
+/// NCCL's own channels for a faster ring are unknown, and may be more than we have added.
+const FAST_RINGS: RangeInclusive<f32> = 18.5..=58.0;
+const FAST_CHANNELS: u32 = 8;
 /// Within a node, PCIe carries one or two rings below the first rate, and at most four below the second.
 const PCIE: [(f32, u32); 2] = [(30.0, 4), (50.0, 8)];
 /// Microseconds, above the latency that NCCL's model gives a ring's step.
@@ -80,6 +85,9 @@ impl ChannelLimit {
         let rates = self.ring_rates(collective, bytes, pipelined, cost)?;
         if self.nodes < 2.0 {
             return PCIE.into_iter().find(|(most, _)| rates.end() < most).map(|it| it.1);
+        }
+        if FAST_RINGS.contains(rates.start()) && FAST_RINGS.contains(rates.end()) {
+            return FAST_NODES.iter().any(|rate| rates.contains(rate)).then_some(FAST_CHANNELS);
         }
         let possible = NODES.into_iter().filter(|(rate, _)| rates.contains(rate));
         let channels = possible.map(|(_, channels)| channels).max()?;

@@ -191,7 +191,7 @@ fn added_channels_are_left_to_collnet_unless_the_ring_needs_them() {
 fn every_collective_of_one_gpu_a_node_keeps_nccls_two_channels() {
     let limit = ChannelLimit::new(NODES, NODES);
     for (collective, steps) in [(ALL_REDUCE, 6.0), (ALL_GATHER, 3.0), (BROADCAST, 4.0)] {
-        for (rate, expected) in [(0.12, Some(2)), (1.2, Some(2)), (3.0, Some(2)), (24.0, None)] {
+        for (rate, expected) in [(0.12, Some(2)), (1.2, Some(2)), (3.0, Some(2)), (96.0, None)] {
             let bytes = 8 << 20;
             let mut costs = [[UNAVAILABLE; PROTOCOLS]; 2];
             costs[RING][SIMPLE] = 8.4 + 14.0 * steps + bytes as f32 * steps / (4000.0 * rate);
@@ -199,6 +199,17 @@ fn every_collective_of_one_gpu_a_node_keeps_nccls_two_channels() {
             assert_eq!(answer, expected, "collective {collective} at {rate} GB/s");
         }
     }
+}
+
+#[test]
+fn a_fast_ring_gets_eight_channels_unless_they_may_load_its_nics_unevenly() {
+    let answers = [15.0, 20.0, 24.0, 36.0, 48.0, 96.0].map(|rate| {
+        let (bytes, mut costs) = (256 << 20, [[UNAVAILABLE; PROTOCOLS]; 2]);
+        costs[RING][SIMPLE] = 8.4 + 14.0 * 3.0 + bytes as f32 * 3.0 / (4000.0 * rate);
+        let limit = ChannelLimit::new(NODES, NODES);
+        limit.channels(ALL_GATHER, bytes, 1, costs.as_flattened(), PROTOCOLS)
+    });
+    assert_eq!(answers, [None, Some(8), Some(8), None, Some(8), None]);
 }
 
 #[test]
