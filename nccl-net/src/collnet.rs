@@ -15,6 +15,7 @@ use crate::guards::Node;
 use crate::memory::Registry;
 use crate::objects::{self, Context};
 use crate::report::Counted;
+use crate::stand_aside::{self, Withheld};
 use crate::unequal::{CARRIED_LEN, Layout};
 use crate::{fallback, log};
 
@@ -56,12 +57,17 @@ pub fn warn_if_disabled(environment: &Environment) {
     }
 }
 
-/// Not where it may hang. It says so the first time.
+/// Not where it may hang or cannot gain. It says so the first time.
 pub fn is_offered() -> bool {
     static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
         let environment = Environment::load();
         let node = Node::own(&|name| environment.get(name));
-        let Some(reason) = node.reason_to_withhold() else { return true };
+        let reason = match stand_aside::withheld() {
+            Withheld::Everything => return false,
+            Withheld::CollNet => Some("the servers would gain too little on this node's RDMA"),
+            Withheld::Nothing => node.reason_to_withhold(),
+        };
+        let Some(reason) = reason else { return true };
         if is_enabled(&environment) && lists_servers(&environment) {
             tracing::warn!(target: log::WHOLE_JOB, "{reason}, so NCCL gets no CollNet");
         } else {

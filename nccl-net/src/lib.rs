@@ -15,5 +15,6 @@ mod memory;
 mod net;
 mod objects;
 mod report;
+mod stand_aside;
 mod tuner;
 mod unequal;

@@ -10,6 +10,7 @@ mod numa;
 mod pci;
 mod rdma;
 mod sysfs;
+mod vendor_networks;
 
 use std::net::IpAddr;
 
@@ -19,6 +20,7 @@ pub use numa::NumaNode;
 pub use pci::{Distance, PciDevice, PciLink};
 pub use rdma::{Gid, LinkLayer, RdmaPort};
 pub use sysfs::{Nic, Sysfs};
+pub use vendor_networks::{EFA, SLINGSHOT};
 
 /// The link rate in bit/s of this host's interface that holds `ip`, or of its fastest one for a
 /// wildcard. `None` when the kernel does not know, as on loopback and most virtual machines.

@@ -24,6 +24,10 @@ pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// Repeats `NCCL_MIN_NCHANNELS` where that was raised for CollNet alone.
 pub const ADDED_CHANNELS: &str = "NCCL_SUMCAST_CHANNELS";
 
+/// Leaves it to the ranks to stand aside on RDMA. It holds the Gbit/s of a node's ports from which
+/// the servers gain too little, or `none`.
+pub const RDMA_LIMIT: &str = "NCCL_SUMCAST_RDMA_LIMIT";
+
 /// The variables of this process and of `nccl.conf`. Any name may stand in those files.
 #[derive(Clone, Default)]
 pub struct Environment {

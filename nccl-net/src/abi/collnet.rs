@@ -58,13 +58,7 @@ const TAIL_V11: TailV11 = TailV11 { earlier: [None], finalize: Some(finalize) };
 
 /// After a failure NCCL goes on with the net table alone.
 extern "C" fn init(logger: Option<Logger>) -> Status {
-    let mut is_offered = true;
-    let status = entry(|| {
-        super::start(logger)?;
-        is_offered = collnet::is_offered();
-        Ok(())
-    });
-    if is_offered { status } else { Status::INVALID_USAGE }
+    super::start(logger, collnet::is_offered)
 }
 
 unsafe extern "C" fn init_context(

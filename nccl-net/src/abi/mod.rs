@@ -21,6 +21,7 @@ use sumcast_nccl_abi::tables::{Logger, Name, Opaque, PTR_CUDA, PTR_HOST, Status}
 use crate::error::{Error, entry};
 use crate::memory::{Registered, Registry};
 use crate::objects::{self, Context};
+use crate::stand_aside::{self, Withheld};
 use crate::{devices, log};
 
 const NAME: Name = Name::new(c"Sumcast");
@@ -38,13 +39,20 @@ pub trait Comm: Any + Send + Sync {
 }
 
 extern "C" fn init(logger: Option<Logger>) -> Status {
-    entry(|| start(logger))
+    start(logger, || stand_aside::withheld() != Withheld::Everything)
 }
 
-fn start(logger: Option<Logger>) -> Result<(), Error> {
-    log::install(logger);
-    crate::report::start();
-    devices::discover()
+/// Fails without a word unless the table `is_offered`, which gives its own reason.
+fn start(logger: Option<Logger>, is_offered: fn() -> bool) -> Status {
+    let mut is_withheld = false;
+    let status = entry(|| {
+        log::install(logger);
+        crate::report::start();
+        devices::discover()?;
+        is_withheld = !is_offered();
+        Ok(())
+    });
+    if is_withheld { Status::INVALID_USAGE } else { status }
 }
 
 /// Makes a context only if `init` succeeds, since nobody need finalise a failed one.

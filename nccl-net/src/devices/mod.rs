@@ -24,7 +24,7 @@ use self::endpoint::endpoint;
 use self::rdma::Adapter;
 use crate::error::Error;
 
-const GIGABIT: u64 = 1_000_000_000;
+pub const GIGABIT: u64 = 1_000_000_000;
 
 /// NCCL keeps the indices and names for the life of the process, so they are found once.
 static DEVICES: OnceLock<Vec<Device>> = OnceLock::new();
@@ -89,6 +89,12 @@ fn choose(interfaces: Vec<InterfaceAddress>, lookup: Lookup<'_>) -> Vec<Device> 
 
 pub fn count() -> c_int {
     DEVICES.get().map_or(0, |devices| devices.len() as c_int)
+}
+
+/// Of all the RDMA ports together, if the devices are such.
+pub fn rdma_rate() -> Option<u64> {
+    let adapters = DEVICES.get()?.iter().filter_map(|device| device.adapter.as_ref().ok());
+    adapters.map(|it| it.rail.port.hardware.rate.unwrap_or(0)).reduce(u64::saturating_add)
 }
 
 pub fn get(index: c_int) -> Result<&'static Device, Error> {

@@ -13,6 +13,7 @@ use sumcast_units::{count, format_size};
 use super::job_rank;
 use super::ledger::{self, Totals};
 use crate::fallback;
+use crate::stand_aside::{self, Withheld};
 
 /// The process that loaded the plugin, and the job's name.
 static OWNER: OnceLock<(u32, Option<String>)> = OnceLock::new();
@@ -35,7 +36,8 @@ pub fn print_if_changed() {
 fn print(is_last_chance: bool) {
     // A forked child may have inherited a lock that is held.
     let Some((_, job)) = OWNER.get().filter(|(owner, _)| *owner == process::id()) else { return };
-    if !job_rank().map_or_else(|| ledger::first_rank() == Some(0), |rank| rank == 0) {
+    let is_first = job_rank().map_or_else(|| ledger::first_rank() == Some(0), |rank| rank == 0);
+    if !is_first || stand_aside::withheld() == Withheld::Everything {
         return;
     }
     let totals = ledger::totals();

@@ -53,6 +53,8 @@ pub enum Order {
     Measure,
     /// Replies with the name and the kinds of pointer of each device.
     ListDevices,
+    /// Replies with the tables whose `init` succeeds.
+    ListOffers,
     /// Forks a child that never calls exec, and lives until the test lets go of this rank.
     Fork,
 }
@@ -81,6 +83,7 @@ pub enum Reply {
     Bits(Vec<u32>),
     Count(usize),
     Usage(Usage),
+    Offers { net: bool, collnet: bool },
     Devices(Vec<(String, i32)>),
 }
 

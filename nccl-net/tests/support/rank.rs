@@ -112,6 +112,10 @@ impl State {
                     devices.map(|each| (each.name, each.ptr_support)).collect(),
                 ));
             }
+            Order::ListOffers => {
+                let (net, collnet) = (plugin(11).net().is_ok(), plugin(11).collnet().is_ok());
+                return Ok(Reply::Offers { net, collnet });
+            }
             Order::Measure => return Ok(Reply::Usage(usage())),
         }
         Ok(Reply::Done)

@@ -224,3 +224,24 @@ fn run_weighs_rdma_against_compression_and_servers() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs RDMA"]
+fn ranks_stand_aside_where_run_could_not_see_their_ports() {
+    let offer = |variables: Variables| {
+        let rank = Rank::spawn(Host::LOCAL, &[], &[&[AUTO, ON_FIRST], variables].concat());
+        rank.order(&Order::ListOffers);
+        (rank.reply(), rank.warnings().concat())
+    };
+    let (servers, limit) = (("SUMCAST_SERVERS", "127.0.0.1:1"), "NCCL_SUMCAST_RDMA_LIMIT");
+    for (variables, net, collnet, warning) in [
+        (&[(limit, "none")][..], false, false, "runs without Sumcast"),
+        (&[(limit, "1"), servers], true, false, "gain too little"),
+        (&[(limit, "1000"), servers], true, true, ""),
+        (&[], true, true, ""),
+    ] {
+        let (reply, warnings) = offer(variables);
+        assert_eq!(reply, Reply::Offers { net, collnet }, "{variables:?}");
+        assert_mentions(&warnings, &[warning]);
+    }
+}

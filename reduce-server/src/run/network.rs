@@ -5,17 +5,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use sumcast_allreduce::plan::predict;
-use sumcast_allreduce::{Compression, Settings, Transport, Wire, WorkerShards};
-use sumcast_hardware::{Sysfs, interface_addresses};
+use sumcast_allreduce::{Compression, Settings};
+use sumcast_hardware::{EFA, SLINGSHOT, Sysfs, interface_addresses};
 use sumcast_nccl_abi::rails::open_rails;
-use sumcast_nccl_settings::usable_interfaces;
+use sumcast_nccl_settings::{RDMA_LIMIT, usable_interfaces};
 use sumcast_units::{count, format_rate};
 
 use super::job::Job;
 use super::plugin;
 
-const EFA: &str = "AWS's EFA";
-const SLINGSHOT: &str = "Slingshot";
 /// Variables that a job on such a network sets, with a part of their value. They also show it on a
 /// login node.
 const SIGNS: [(&str, &str, &str); 4] = [
@@ -30,7 +28,10 @@ const TWO_NODES: &str = "over RDMA no server can gain on NCCL's ring of two node
 /// Less would not pay for reducing on the workers' CPUs at RDMA's rates.
 const LEAST_GAIN: f64 = 1.1;
 /// The fastest link on which compression over TCP has been measured to gain.
-const COMPRESSION_PAYS_UP_TO: u64 = 10_000_000_000;
+const COMPRESSION_PAYS_UP_TO: u64 = 10 * GIGABIT;
+const GIGABIT: u64 = 1_000_000_000;
+/// Gbit/s, above what any node has.
+const FASTEST_NODE: u64 = 1 << 16;
 
 /// The RDMA ports that NCCL would use on this host.
 pub struct Rdma {
@@ -43,11 +44,7 @@ pub struct Rdma {
 impl Rdma {
     /// None also where a setting asks for what only Sumcast does.
     pub fn find(job: &Job, settings: &Settings, plugin: Option<&Path>) -> Option<Self> {
-        let is_at_defaults = settings.transport == Transport::Auto
-            && settings.wire == Wire::Exact
-            && settings.worker_shards != WorkerShards::On
-            && settings.compress != Compression::On;
-        if !is_at_defaults || is_asked_for(job, plugin) {
+        if !may_stand_aside(job, settings, plugin) {
             return None;
         }
         let rails = open_rails(&|name| job.get(name));
@@ -99,6 +96,36 @@ impl Rdma {
     }
 }
 
+/// Whether only the ranks can apply the rules for RDMA, since this host is none of the job's.
+pub fn is_unseen(job: &Job, settings: &Settings, plugin: Option<&Path>) -> bool {
+    may_stand_aside(job, settings, plugin)
+        && Sysfs::default().gpus().is_empty()
+        && open_rails(&|name| job.get(name)).ports().is_empty()
+}
+
+/// `servers` has the rate of each one's link, where they have answered.
+pub fn leave_to_ranks(job: &mut Job, workers: Option<usize>, servers: Option<&[u64]>) {
+    let limit = match workers {
+        Some(2) => Some(0),
+        _ => workers.zip(servers).and_then(|(n, servers)| least_rate_without_gain(n, servers)),
+    };
+    job.set(RDMA_LIMIT, limit.map_or("none".into(), |gigabits| gigabits.to_string()));
+}
+
+/// In Gbit/s. The gain falls as the nodes get faster.
+fn least_rate_without_gain(workers: usize, servers: &[u64]) -> Option<u64> {
+    let rates = Vec::from_iter(1..=FASTEST_NODE);
+    let gains = |gigabits: &u64| {
+        let rdma = Rdma { rate: gigabits * GIGABIT, carries_tcp: false };
+        rdma.lack_of_gain(workers, servers).is_none()
+    };
+    rates.get(rates.partition_point(gains)).copied()
+}
+
+fn may_stand_aside(job: &Job, settings: &Settings, plugin: Option<&Path>) -> bool {
+    settings.asks_for_nothing_special() && !is_asked_for(job, plugin)
+}
+
 fn is_asked_for(job: &Job, plugin: Option<&Path>) -> bool {
     let is_named = job.get("NCCL_NET_PLUGIN").is_some_and(|name| plugin::is_ours(&name));
     plugin.is_some() || is_named || job.get("SUMCAST_PLUGIN").is_some()
@@ -112,22 +139,12 @@ pub fn reason_to_stand_aside(job: &Job, plugin: Option<&Path>) -> Option<String>
     let has =
         |name, part| job.get(name).is_some_and(|it| it.contains(part) && !it.starts_with('^'));
     let by_variable = SIGNS.iter().find(|(name, part, _)| has(name, part)).map(|sign| sign.2);
-    let network = by_variable.or_else(|| by_hardware(Path::new("/sys")))?;
+    let network = by_variable.or_else(|| Sysfs::default().network_with_own_plugin())?;
     Some(format!("{network} needs its own NCCL plugin, which Sumcast's would replace"))
-}
-
-fn by_hardware(sysfs: &Path) -> Option<&'static str> {
-    let ports = Sysfs::at(sysfs).rdma_ports().into_iter();
-    let mut drivers = ports.filter_map(|port| port.pci_path?.join("driver").read_link().ok());
-    let slingshot = sysfs.join("class/cxi/cxi0").exists().then_some(SLINGSHOT);
-    drivers.any(|driver| driver.ends_with("efa")).then_some(EFA).or(slingshot)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-    use std::os::unix::fs::symlink;
-
     use super::*;
 
     #[test]
@@ -172,16 +189,12 @@ mod tests {
     }
 
     #[test]
-    fn a_card_is_known_by_its_driver_whatever_its_name() {
-        for (driver, expected) in [("mlx5_core", None), ("efa", Some(EFA))] {
-            let root = tempfile::tempdir().unwrap();
-            let [card, function] = ["class/infiniband/rdmap16s27", "devices/0000:10:1b.0"]
-                .map(|folder| root.path().join(folder));
-            fs::create_dir_all(card.join("ports/1")).unwrap();
-            fs::create_dir_all(&function).unwrap();
-            symlink(&function, card.join("device")).unwrap();
-            symlink(format!("../../bus/pci/drivers/{driver}"), function.join("driver")).unwrap();
-            assert_eq!(by_hardware(root.path()), expected);
-        }
+    fn ranks_are_told_the_rate_from_which_run_itself_would_stand_aside() {
+        let servers = [400 * GIGABIT; 4];
+        let limit = least_rate_without_gain(8, &servers).unwrap();
+        let lack = |gigabits| {
+            Rdma { rate: gigabits * GIGABIT, carries_tcp: true }.lack_of_gain(8, &servers).is_some()
+        };
+        assert_eq!([limit - 1, limit, 2 * limit].map(lack), [false, true, true]);
     }
 }

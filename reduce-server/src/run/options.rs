@@ -116,6 +116,7 @@ impl Preparation {
         if let Some(reason) = network::reason_to_stand_aside(job, given) {
             return stand_aside(job, &reason, is_strict);
         }
+        let is_unseen = is_for_all_hosts && network::is_unseen(job, &settings, given);
         let mut rdma = network::Rdma::find(job, &settings, given);
         if rdma.take_if(|it| is_for_all_hosts && it.loses_to_compression(&settings)).is_some() {
             info!("on so slow a link compression gains more than RDMA, so the job uses TCP");
@@ -136,6 +137,7 @@ impl Preparation {
         conflicts::report(conflicts::bypasses(job), is_strict)?;
         conflicts::report(conflicts::others(job, channels), false)?;
 
+        let mut links = None;
         if settings.servers.is_empty() {
             ensure!(
                 settings.worker_shards != WorkerShards::Off,
@@ -143,8 +145,8 @@ impl Preparation {
             );
             info!("no servers given: the workers reduce among themselves");
         } else if !self.no_check {
-            let links = servers::check(&settings, self.timeout, is_strict)?;
-            match rdma.and_then(|rdma| rdma.lack_of_gain(workers?, &links?)) {
+            links = servers::check(&settings, self.timeout, is_strict)?;
+            match rdma.and_then(|rdma| rdma.lack_of_gain(workers?, links.as_deref()?)) {
                 Some(reason) if is_for_all_hosts => return stand_aside(job, &reason, is_strict),
                 Some(reason) if !is_collnet_chosen => {
                     leave_all_reduce(job, &reason, is_strict)?;
@@ -152,6 +154,9 @@ impl Preparation {
                 }
                 _ => {}
             }
+        }
+        if is_unseen {
+            network::leave_to_ranks(job, workers, links.as_deref());
         }
         Ok(Some(Prepared { plugin, is_strict, has_servers }))
     }

@@ -117,6 +117,13 @@ impl Settings {
             && self.compress != Compression::On
     }
 
+    /// Whether nothing is chosen that only Sumcast does, so that NCCL alone may take the job.
+    pub fn asks_for_nothing_special(&self) -> bool {
+        (self.transport, self.wire) == (Transport::Auto, Wire::Exact)
+            && self.worker_shards != WorkerShards::On
+            && self.compress != Compression::On
+    }
+
     /// The most servers that matter to so many workers. A name may stand for many hosts.
     pub fn most_servers(&self, workers: usize) -> usize {
         let has_name = self.servers.iter().any(|server| matches!(server, ServerName::Name(..)));
