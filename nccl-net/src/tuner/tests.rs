@@ -191,7 +191,9 @@ fn added_channels_are_left_to_collnet_unless_the_ring_needs_them() {
 fn every_collective_of_one_gpu_a_node_keeps_nccls_two_channels() {
     let limit = ChannelLimit::new(NODES, NODES);
     for (collective, steps) in [(ALL_REDUCE, 6.0), (ALL_GATHER, 3.0), (BROADCAST, 4.0)] {
-        for (rate, expected) in [(0.12, Some(2)), (1.2, Some(2)), (3.0, Some(2)), (96.0, None)] {
+        for (rate, expected) in
+            [(0.12, Some(2)), (1.2, Some(2)), (3.0, Some(2)), (24.0, Some(8)), (96.0, None)]
+        {
             let bytes = 8 << 20;
             let mut costs = [[UNAVAILABLE; PROTOCOLS]; 2];
             costs[RING][SIMPLE] = 8.4 + 14.0 * steps + bytes as f32 * steps / (4000.0 * rate);

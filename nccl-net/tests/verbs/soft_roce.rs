@@ -234,14 +234,15 @@ fn ranks_stand_aside_where_run_could_not_see_their_ports() {
         (rank.reply(), rank.warnings().concat())
     };
     let (servers, limit) = (("SUMCAST_SERVERS", "127.0.0.1:1"), "NCCL_SUMCAST_RDMA_LIMIT");
-    for (variables, net, collnet, warning) in [
-        (&[(limit, "none")][..], false, false, "runs without Sumcast"),
-        (&[(limit, "1"), servers], true, false, "gain too little"),
-        (&[(limit, "1000"), servers], true, true, ""),
-        (&[], true, true, ""),
+    for (variables, net, collnet) in [
+        (&[(limit, "none")][..], false, false),
+        (&[(limit, "1"), servers], true, false),
+        (&[(limit, "1000"), servers], true, true),
+        (&[], true, true),
     ] {
         let (reply, warnings) = offer(variables);
         assert_eq!(reply, Reply::Offers { net, collnet }, "{variables:?}");
-        assert_mentions(&warnings, &[warning]);
+        let warned = ["runs without Sumcast", "gain too little"].map(|it| warnings.contains(it));
+        assert_eq!(warned, [!net, net && !collnet], "{variables:?}: {warnings}");
     }
 }
