@@ -61,11 +61,10 @@ pub fn warn_if_disabled(environment: &Environment) {
 pub fn is_offered() -> bool {
     static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
         let environment = Environment::load();
-        let node = Node::own(&|name| environment.get(name));
         let reason = match stand_aside::withheld() {
             Withheld::Everything => return false,
             Withheld::CollNet => Some("the servers would gain too little on this node's RDMA"),
-            Withheld::Nothing => node.reason_to_withhold(),
+            Withheld::Nothing => Node::own(&|name| environment.get(name)).reason_to_withhold(),
         };
         let Some(reason) = reason else { return true };
         if is_enabled(&environment) && lists_servers(&environment) {

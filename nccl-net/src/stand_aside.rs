@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sumcast_allreduce::Settings;
 use sumcast_hardware::Sysfs;
-use sumcast_nccl_settings::{Environment, Lookup, RDMA_LIMIT, parse_integer};
+use sumcast_nccl_settings::{Environment, Lookup, NO_SERVERS_ON_RDMA, RDMA_LIMIT, parse_integer};
 
 use crate::{devices, log};
 
@@ -34,8 +34,7 @@ pub fn withheld() -> Withheld {
         if withheld == Withheld::Everything {
             tracing::warn!(
                 target: log::WHOLE_JOB,
-                "over RDMA only servers are sure to gain on NCCL, and none is listed, so the job \
-                 runs without Sumcast; --plugin uses it all the same"
+                "{NO_SERVERS_ON_RDMA}, so the job runs without Sumcast; --plugin uses it all the same"
             );
         }
         withheld
@@ -44,11 +43,11 @@ pub fn withheld() -> Withheld {
 }
 
 fn judge(rdma_rate: Option<u64>, lookup: Lookup<'_>) -> Withheld {
-    let settings = Settings::from_lookup(lookup).ok().filter(Settings::asks_for_nothing_special);
-    let (Some(rate), Some(limit), Some(settings)) = (rdma_rate, lookup(RDMA_LIMIT), settings)
-    else {
+    let (Some(rate), Some(limit)) = (rdma_rate, lookup(RDMA_LIMIT)) else {
         return Withheld::Nothing;
     };
+    let settings = Settings::from_lookup(lookup).ok().filter(Settings::asks_for_nothing_special);
+    let Some(settings) = settings else { return Withheld::Nothing };
     let limit = parse_integer(&limit).and_then(|it| u64::try_from(it).ok());
     if settings.servers.is_empty() {
         Withheld::Everything

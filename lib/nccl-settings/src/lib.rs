@@ -27,6 +27,9 @@ pub const ADDED_CHANNELS: &str = "NCCL_SUMCAST_CHANNELS";
 /// Leaves it to the ranks to stand aside on RDMA. It holds the Gbit/s of a node's ports from which
 /// the servers gain too little, or `none`.
 pub const RDMA_LIMIT: &str = "NCCL_SUMCAST_RDMA_LIMIT";
+/// Why `run` or a rank stands aside.
+pub const NO_SERVERS_ON_RDMA: &str =
+    "over RDMA only servers are sure to gain on NCCL, and none is listed";
 
 /// The variables of this process and of `nccl.conf`. Any name may stand in those files.
 #[derive(Clone, Default)]

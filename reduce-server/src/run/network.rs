@@ -8,7 +8,7 @@ use sumcast_allreduce::plan::predict;
 use sumcast_allreduce::{Compression, Settings};
 use sumcast_hardware::{EFA, SLINGSHOT, Sysfs, interface_addresses};
 use sumcast_nccl_abi::rails::open_rails;
-use sumcast_nccl_settings::{RDMA_LIMIT, usable_interfaces};
+use sumcast_nccl_settings::{NO_SERVERS_ON_RDMA, RDMA_LIMIT, usable_interfaces};
 use sumcast_units::{count, format_rate};
 
 use super::job::Job;
@@ -23,7 +23,6 @@ const SIGNS: [(&str, &str, &str); 4] = [
     ("NCCL_FASTRAK_IFNAME", "", "GPUDirect-TCPXO"),
 ];
 
-const NO_SERVERS: &str = "over RDMA only servers are sure to gain on NCCL, and none is listed";
 const TWO_NODES: &str = "over RDMA no server can gain on NCCL's ring of two nodes";
 /// Less would not pay for reducing on the workers' CPUs at RDMA's rates.
 const LEAST_GAIN: f64 = 1.1;
@@ -74,7 +73,7 @@ impl Rdma {
         workers: Option<usize>,
     ) -> Option<&'static str> {
         match workers {
-            _ if settings.servers.is_empty() => Some(NO_SERVERS),
+            _ if settings.servers.is_empty() => Some(NO_SERVERS_ON_RDMA),
             Some(2) => Some(TWO_NODES),
             _ => None,
         }
@@ -96,13 +95,6 @@ impl Rdma {
     }
 }
 
-/// Whether only the ranks can apply the rules for RDMA, since this host is none of the job's.
-pub fn is_unseen(job: &Job, settings: &Settings, plugin: Option<&Path>) -> bool {
-    may_stand_aside(job, settings, plugin)
-        && Sysfs::default().gpus().is_empty()
-        && open_rails(&|name| job.get(name)).ports().is_empty()
-}
-
 /// `servers` has the rate of each one's link, where they have answered.
 pub fn leave_to_ranks(job: &mut Job, workers: Option<usize>, servers: Option<&[u64]>) {
     let limit = match workers {
@@ -122,7 +114,7 @@ fn least_rate_without_gain(workers: usize, servers: &[u64]) -> Option<u64> {
     rates.get(rates.partition_point(gains)).copied()
 }
 
-fn may_stand_aside(job: &Job, settings: &Settings, plugin: Option<&Path>) -> bool {
+pub fn may_stand_aside(job: &Job, settings: &Settings, plugin: Option<&Path>) -> bool {
     settings.asks_for_nothing_special() && !is_asked_for(job, plugin)
 }
 
@@ -163,7 +155,7 @@ mod tests {
     fn hosts_that_judge_apart_need_no_rates_and_agree_with_the_plan() {
         let listed = Settings { servers: vec!["a".parse().unwrap()], ..Settings::default() };
         let lack = Rdma::certain_lack_of_gain;
-        assert_eq!(lack(&Settings::default(), Some(8)), Some(NO_SERVERS));
+        assert_eq!(lack(&Settings::default(), Some(8)), Some(NO_SERVERS_ON_RDMA));
         assert_eq!(
             [Some(2), Some(3), None].map(|it| lack(&listed, it)),
             [Some(TWO_NODES), None, None]

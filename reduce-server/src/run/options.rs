@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sumcast_allreduce::{Settings, WorkerShards, parse_servers};
 use sumcast_console::command_line::parse_timeout;
+use sumcast_hardware::Sysfs;
 use sumcast_units::{format_rate, parse_rate};
 use tracing::{info, warn};
 
@@ -116,8 +117,12 @@ impl Preparation {
         if let Some(reason) = network::reason_to_stand_aside(job, given) {
             return stand_aside(job, &reason, is_strict);
         }
-        let is_unseen = is_for_all_hosts && network::is_unseen(job, &settings, given);
         let mut rdma = network::Rdma::find(job, &settings, given);
+        // This host is none of the job's, so only the ranks can apply the rules for RDMA.
+        let is_unseen = is_for_all_hosts
+            && rdma.is_none()
+            && network::may_stand_aside(job, &settings, given)
+            && Sysfs::default().gpus().is_empty();
         if rdma.take_if(|it| is_for_all_hosts && it.loses_to_compression(&settings)).is_some() {
             info!("on so slow a link compression gains more than RDMA, so the job uses TCP");
             job.set("SUMCAST_TRANSPORT", "tcp");
