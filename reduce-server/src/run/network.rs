@@ -96,10 +96,15 @@ impl Rdma {
 }
 
 /// `servers` has the rate of each one's link, where they have answered.
-pub fn leave_to_ranks(job: &mut Job, workers: Option<usize>, servers: Option<&[u64]>) {
-    let limit = match workers {
-        Some(2) => Some(0),
-        _ => workers.zip(servers).and_then(|(n, servers)| least_rate_without_gain(n, servers)),
+pub fn leave_to_ranks(
+    job: &mut Job,
+    settings: &Settings,
+    workers: Option<usize>,
+    servers: Option<&[u64]>,
+) {
+    let limit = match Rdma::certain_lack_of_gain(settings, workers) {
+        Some(_) => Some(0),
+        None => workers.zip(servers).and_then(|(n, servers)| least_rate_without_gain(n, servers)),
     };
     job.set(RDMA_LIMIT, limit.map_or("none".into(), |gigabits| gigabits.to_string()));
 }
@@ -188,5 +193,14 @@ mod tests {
             Rdma { rate: gigabits * GIGABIT, carries_tcp: true }.lack_of_gain(8, &servers).is_some()
         };
         assert_eq!([limit - 1, limit, 2 * limit].map(lack), [false, true, true]);
+
+        let listed = Settings { servers: vec!["a".parse().unwrap()], ..Settings::default() };
+        let told = |workers, servers| {
+            let mut job = Job::new(Vec::new());
+            leave_to_ranks(&mut job, &listed, workers, servers);
+            job.get(RDMA_LIMIT).unwrap()
+        };
+        assert_eq!(told(Some(8), Some(&servers[..])), limit.to_string());
+        assert_eq!([told(Some(2), None), told(Some(8), None)], ["0", "none"]);
     }
 }

@@ -161,7 +161,7 @@ impl Preparation {
             }
         }
         if is_unseen {
-            network::leave_to_ranks(job, workers, links.as_deref());
+            network::leave_to_ranks(job, &settings, workers, links.as_deref());
         }
         Ok(Some(Prepared { plugin, is_strict, has_servers }))
     }
