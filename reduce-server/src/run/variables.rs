@@ -16,7 +16,7 @@ use super::job::Job;
 const LEAST_CHANNELS: u32 = 8;
 /// With more, NCCL cuts DDP's bucket of 25 MiB into smaller steps, and keeps less in flight.
 const MAX_CHANNELS: u32 = 24;
-/// With no servers, what the least channels keep in flight has been measured to cover this rate.
+/// With no servers the least channels keep 8 to 16 MiB in flight, which on loopback gave this rate.
 const FAST_LINK: u64 = 25_000_000_000;
 
 /// Returns the number of channels that fill the links.

@@ -12,7 +12,7 @@ use super::{GRID, INK, MEASURED, PREDICTED, canvas, text};
 
 const WITH_SERVERS: RGBColor = RGBColor(191, 87, 0);
 /// Each finding's name, its label, and whether the job had servers.
-const ROWS: [(&str, &str, bool); 9] = [
+const ROWS: [(&str, &str, bool); 8] = [
     ("steps-4-0-exact", "DDP, 4 nodes", false),
     ("steps-4-4-exact", "DDP, 4 nodes", true),
     ("nodes-4x2+4-2.30.7 HSDP step", "HSDP, 4 nodes of 2", true),
@@ -21,7 +21,6 @@ const ROWS: [(&str, &str, bool); 9] = [
     ("lora, 2 nodes, 1 Gbit/s", "LoRA, 2 nodes", false),
     ("zero2, 2 nodes, 1 Gbit/s", "ZeRO-2, 2 nodes", false),
     ("fsdp, 2 nodes, 10 Gbit/s", "FSDP2, 2 nodes, 10G", false),
-    ("fsdp, 4 nodes, 10 Gbit/s", "FSDP2, 4 nodes, 10G", false),
 ];
 
 #[derive(clap::Args)]
