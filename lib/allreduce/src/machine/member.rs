@@ -52,9 +52,11 @@ pub struct Member {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Phase {
-    /// No plan is running yet.
+    /// Before the plan's links are up.
     #[default]
     Joining,
+    /// The pipeline has the plan's shards, and the other ranks may not be ready.
+    Linked,
     Running,
     Over,
 }
@@ -91,6 +93,7 @@ impl Member {
                 self.plan = Some(plan.clone());
                 self.actions.push_back(Action::Join(plan));
             }
+            Order::Go if self.phase != Phase::Linked => self.fail(GroupFailure::BadPlan),
             Order::Go => {
                 (self.phase, self.connected) = (Phase::Running, true);
                 pipeline.set_sending(true);
@@ -143,7 +146,7 @@ impl Member {
             self.report(Report::Drained);
         }
         let Some(cause) = &self.fatal_error else { return };
-        let stuck = self.phase == Phase::Joining
+        let stuck = self.phase != Phase::Running
             || pipeline.is_held()
             || pipeline.awaited_shard().is_some_and(|shard| self.ended_shards.contains(&shard));
         if self.leaving {
@@ -185,7 +188,8 @@ impl Member {
     }
 
     pub fn linked(&mut self) {
-        if let Some(plan) = &self.plan {
+        if let (Some(plan), Phase::Joining) = (&self.plan, self.phase) {
+            self.phase = Phase::Linked;
             self.report(Report::Ready { epoch: plan.epoch });
         }
     }
@@ -262,6 +266,32 @@ impl Member {
         if self.phase != Phase::Over {
             self.phase = Phase::Over;
             self.actions.push_back(action);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Geometry;
+    use crate::wire::control::Placement;
+
+    #[test]
+    fn a_plan_starts_only_once_its_links_are_up() {
+        let peer = Peer { address: ([127, 0, 0, 1], 1).into(), worker: None };
+        let placements = vec![Placement { host: 0, peer, shards: 1, weight: 1, slots: 4 }];
+        let geometry = Geometry::fixed(8, 4);
+        let plan = Plan { epoch: 0, resume: 0, geometry, rate: 1, placements, losses: Vec::new() };
+        for (is_linked, outcome) in
+            [(true, Action::Started), (false, Action::Fail(GroupFailure::BadPlan))]
+        {
+            let (mut member, mut pipeline) = (Member::default(), Pipeline::default());
+            member.handle_order(Order::Plan(plan.clone()), &mut pipeline);
+            if is_linked {
+                member.linked();
+            }
+            member.handle_order(Order::Go, &mut pipeline);
+            assert_eq!(member.actions.back(), Some(&outcome));
         }
     }
 }

@@ -195,6 +195,8 @@ impl Pipeline {
         (self.answered, self.scheduled, self.sending) = (resume, resume, false);
         self.confirm(resume);
         self.reweight(resume, routes.iter().map(|route| route.weight))?;
+        // At once, because the last plan's scheduler names shards that are gone.
+        self.scheduler = self.next_scheduler.take().unwrap_or_default();
         self.credits = routes.iter().map(|route| route.slots).collect();
         self.outboxes = (0..threads.max(1))
             .map(|_| Outbox {

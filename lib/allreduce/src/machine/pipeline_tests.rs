@@ -25,6 +25,17 @@ fn only_a_result_that_is_owed_may_touch_the_output() {
 }
 
 #[test]
+fn a_new_plan_holds_until_weights_that_come_before_its_first_slice() {
+    let mut pipeline = running(4);
+    pipeline.restart(Geometry::fixed(8, 4), 0, &[Route { weight: 1, slots: 4 }], 1).unwrap();
+    pipeline.reweight(9, [1]).unwrap();
+    pipeline.set_sending(true);
+    pipeline.post(WORK, Replay::FromCopy);
+    let shards = std::iter::from_fn(|| pipeline.dispatch(0)).map(|sent| sent.shard);
+    assert_eq!(Vec::from_iter(shards), [0, 0, 0]);
+}
+
+#[test]
 fn more_slices_are_in_flight_only_while_they_shrink() {
     let mut pipeline = Pipeline::default();
     let geometry = Geometry { slice_bytes: 800, window: 12, plain_window: 4 };

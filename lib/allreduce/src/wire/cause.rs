@@ -123,7 +123,7 @@ pub enum GroupFailure {
     Disagreement((u32, Text), (u32, Text)),
     #[error("rank {0} sent more than its credit")]
     PastCredit(u32),
-    #[error("rank 0 sent a plan past the limits")]
+    #[error("rank 0 sent a plan that cannot be followed")]
     BadPlan,
 }
 

@@ -14,7 +14,8 @@ use super::control::{Hello, HostInfo, Measurement, Order, Placement, Plan, Repor
 use super::session::{Join, Padding, Ports, Reply, Request, Shape};
 use super::{Frame, GroupFailure, HostFault, Loss, Notice, Peer, RankName, Refusal, Slice};
 use crate::machine::{
-    Action, Admission, Change, Coordinator, Member, Pipeline, Policy, Shard, ShardSpec,
+    Action, Admission, Change, Coordinator, Dispatch, Member, Pipeline, Policy, Replay, Shard,
+    ShardSpec, Work,
 };
 use crate::plan::{Geometry, MAX_STREAMS, Tuning};
 use crate::status::{GroupStatus, RankStatus, Status};
@@ -230,6 +231,7 @@ fn reports() {
     bolero::check!(name = "reports").with_iterations(0).for_each(|input| _ = takes(input));
 }
 
+/// Any orders to a busy rank. Each slice must go to a shard that the rank is linked to.
 #[test]
 fn orders() {
     let peer = Peer { address: address(1), worker: None };
@@ -259,10 +261,13 @@ fn orders() {
     // Listing this many shards would take minutes and all memory.
     let Order::Plan(mut vast) = plan(1) else { unreachable!() };
     vast.placements[0].shards = u32::MAX;
+    let work = Work { count: 5000, data_type: DataType::F32, op: ReduceOp::Sum, narrowed: None };
     let takes = |input: &[u8]| {
         let (mut member, mut pipeline) = (Member::default(), Pipeline::default());
-        let mut linked = false;
-        for order in messages(input) {
+        let mut linked_shards = 0;
+        let replays = [Replay::FromCopy, Replay::FromInput].into_iter().cycle();
+        for (order, replay) in messages(input).zip(replays) {
+            pipeline.post(work, replay);
             member.handle_order(order, &mut pipeline);
             while let Some(action) = member.next_action() {
                 match action {
@@ -278,13 +283,22 @@ fn orders() {
                         }
                     }
                     Action::Link(plan, routes) => {
-                        linked |= pipeline.restart(plan.geometry, plan.resume, &routes, 1).is_ok();
+                        if pipeline.restart(plan.geometry, plan.resume, &routes, 1).is_err() {
+                            return false;
+                        }
+                        linked_shards = routes.len();
+                        member.linked();
                     }
                     _ => {}
                 }
             }
+            if let Some(Dispatch { shard, slice, .. }) = pipeline.dispatch(0) {
+                assert!(shard < linked_shards && pipeline.expect(shard, &slice).is_some());
+                pipeline.received(slice.index, slice.plain());
+                member.review(&pipeline);
+            }
         }
-        linked
+        linked_shards > 0
     };
     check_seeds(&[stream(life), stream([plan(0), Order::Plan(vast)])], takes);
     bolero::check!(name = "orders").with_iterations(0).for_each(|input| _ = takes(input));
