@@ -368,6 +368,38 @@ fn far_servers_that_fall_short_of_the_arithmetic_stay_out() {
 }
 
 #[test]
+fn far_servers_come_after_the_sizes_and_cost_no_trial() {
+    // One plan for the sizes, one with the servers, and one without if they fall short.
+    for (mebibytes, waits, plans, gain) in [(256.0, 1.0, 2, 1.4), (40.0, 5.0, 3, 0.999)] {
+        let mut job = Job::at_distance(4, 4, 20.0 * GBIT, Duration::from_millis(80));
+        (job.burst_bytes, job.waits) = (mebibytes * MIB, waits);
+        let enters = |_| {
+            job.run(4, 0.1);
+            job.shares(4).servers != [0.0; 4]
+        };
+        assert!((0..20).any(enters));
+        let sized_for = job.plan.as_ref().unwrap().rate as f64 / GBIT;
+        assert!(sized_for < 3.0, "{sized_for}");
+        job.run(4, 5.0);
+        let of_alone = job.run(4, 20.0).1;
+        assert!(of_alone > gain, "{of_alone} for {mebibytes} MiB");
+        assert_eq!((job.reweights, job.plan.unwrap().epoch), (0, plans));
+    }
+}
+
+#[test]
+fn a_far_server_that_slows_is_no_worse_than_none() {
+    for (slow, stated) in [(0.1, 1.0), (0.1, 10.0), (0.4, 10.0), (0.6, 10.0)] {
+        let mut job = Job::at_distance(4, 4, stated * GBIT, Duration::from_millis(80));
+        job.run(4, 30.0);
+        job.servers[1] = slow * GBIT;
+        job.run(4, 10.0);
+        let of_alone = job.run(4, 60.0).1;
+        assert!(of_alone >= 0.95, "{of_alone}: {slow} at {stated}");
+    }
+}
+
+#[test]
 fn servers_that_are_faster_than_they_claim_get_more() {
     let mut job = Job::new(8, 2, 10.0 * GBIT);
     job.servers.fill(4.0 * GBIT);

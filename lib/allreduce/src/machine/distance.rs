@@ -89,6 +89,11 @@ impl Bursts {
         self.paces.clear();
     }
 
+    /// Whether this plan has had enough rounds for a verdict.
+    pub fn has_judged(&self) -> bool {
+        self.paces.len() >= ROUNDS
+    }
+
     /// Takes a round that was no trial. Returns whether to use the far servers from now on.
     pub fn judge(
         &mut self,
@@ -104,7 +109,7 @@ impl Bursts {
         self.excess *= (-seconds / FORGETTING).exp();
         self.paces.insert(0, seconds / bytes);
         self.paces.truncate(ROUNDS);
-        if distance.far.is_empty() || self.paces.len() < ROUNDS {
+        if distance.far.is_empty() || !self.has_judged() {
             return are_in_use;
         }
         let burst = self.bytes / self.count.max(1.0);

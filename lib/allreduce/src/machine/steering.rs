@@ -58,6 +58,8 @@ pub struct Steering {
     is_warm: bool,
     sizing: Sizing,
     bursts: Bursts,
+    /// The bits per second that the slowest rank's link has carried with no far server.
+    near_link: Option<f64>,
     /// How many jobs use each server at a time, as it has last said.
     jobs: BTreeMap<HostId, f64>,
     /// The rate promised when the weights were last worked out.
@@ -149,17 +151,22 @@ impl Steering {
         // If another job has just ended, this round was too early to gain by it.
         let now_promised = promised(self.balancer.settled());
         let least_promised = std::mem::replace(&mut self.promised, now_promised).min(now_promised);
+        let servers_are_far = self.placements.iter().any(|it| distance.is_far(it.host));
+        let expected = if servers_are_far { self.expected_from_afar(&hosts) } else { 1.0 };
         let round = Round {
             rate,
             time,
             unmeasured_time: time * UNMEASURED_WINDOWS / windows,
-            promised: least_promised,
+            promised: expected * least_promised,
             slowness: self.slowness(&reports),
             supply: hosts.supply(),
-            servers_are_far: self.placements.iter().any(|it| distance.is_far(it.host)),
+            servers_are_far,
         };
         let was_trial = self.sizing.is_trying() || self.balancer.bias() != self.balancer.settled();
         self.sizing.observe(load * hosts.slowest_rank() as f64);
+        if !servers_are_far {
+            self.near_link = Some(self.sizing.peak());
+        }
         if !self.sizing.is_trying() {
             self.balancer.observe(&round);
         }
@@ -175,10 +182,6 @@ impl Steering {
             let may_shrink =
                 lacks_link || (self.balancer.is_resting() && self.sizing.has_seen_enough());
             let mut wanted = Tuning { standby: tuning.standby || lacks_link, ..*tuning };
-            if !was_trial {
-                wanted.far_servers =
-                    self.bursts.judge(typical, &distance, tuning.far_servers, self.sizing.peak());
-            }
             let window = |rate| {
                 let geometry = table.geometry(Tuning { rate, ..wanted });
                 u64::from(geometry.plain_window) * u64::from(geometry.slice_bytes)
@@ -190,6 +193,13 @@ impl Steering {
                     && 2 * window(Some(self.sizing.fitting())) <= window(tuning.rate),
             };
             wanted.rate = self.sizing.choose(tuning.rate, hint, may_shrink);
+            if !was_trial {
+                // Sizes come first: too large ones flood a long path, whose noise spoils their trial.
+                let may_enter = self.sizing.has_seen_enough() && !self.sizing.is_trying();
+                wanted.far_servers =
+                    self.bursts.judge(typical, &distance, tuning.far_servers, self.sizing.peak())
+                        && (tuning.far_servers || may_enter);
+            }
             if lacks_link || (wanted != *tuning && !table.gives_same_sizes(wanted, *tuning)) {
                 return Some(Change::Replan(wanted));
             }
@@ -204,6 +214,18 @@ impl Steering {
         let differs =
             weights.iter().zip(&self.placements).any(|(&new, old)| new.abs_diff(old.weight) > 1);
         (differs && weights.iter().any(|&weight| weight > 0)).then_some(Change::Reweight(weights))
+    }
+
+    /// The part of the promised rate below which a plan with far servers tries other shares.
+    fn expected_from_afar(&self, hosts: &Split) -> f64 {
+        match self.near_link {
+            // Only trials can tell what the links would carry without them.
+            None => 1.0,
+            // While TCP fills a long path the rate rises, and a trial would get the credit.
+            Some(_) if !self.bursts.has_judged() => 0.0,
+            // Trials take seconds there, and are not worth it once the link is as full as ever.
+            Some(link) => (link / hosts.slowest_rank() as f64).min(1.0),
+        }
     }
 
     fn shares(&self, hosts: &Split) -> BTreeMap<HostId, f64> {
