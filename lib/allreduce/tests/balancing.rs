@@ -24,8 +24,8 @@ struct Job {
     servers: Vec<f64>,
     /// What is left of each server's slack.
     slack: Vec<f64>,
-    /// To the servers.
-    round_trip: Duration,
+    /// To each server.
+    round_trips: Vec<Duration>,
     /// The round trips that a burst waits for.
     waits: f64,
     /// From one pause to the next.
@@ -48,6 +48,11 @@ impl Job {
     }
 
     fn at_distance(ranks: usize, servers: usize, stated: f64, round_trip: Duration) -> Self {
+        Self::at_distances(ranks, stated, vec![round_trip; servers])
+    }
+
+    fn at_distances(ranks: usize, stated: f64, round_trips: Vec<Duration>) -> Self {
+        let servers = round_trips.len();
         let policy =
             Policy { failover: true, strict: false, tuning: Tuning::default(), timeout_ticks: 60 };
         let mut coordinator = Coordinator::new(ranks, policy);
@@ -72,7 +77,7 @@ impl Job {
             link: GBIT,
             servers: vec![GBIT; servers],
             slack: vec![SLACK; servers],
-            round_trip,
+            round_trips,
             waits: 1.0,
             burst_bytes: 256.0 * MIB,
             noise: 0.02,
@@ -96,7 +101,11 @@ impl Job {
                         link_rate: Some(self.stated as u64),
                         threads: 4,
                         free_memory: 1 << 40,
-                        round_trip: self.round_trip,
+                        round_trip: self
+                            .round_trips
+                            .get(host as usize)
+                            .copied()
+                            .unwrap_or_default(),
                         ..HostInfo::default()
                     };
                     Report::Surveyed(
@@ -160,8 +169,9 @@ impl Job {
             let load = ranks as f64 * share * self.shrinkage.results * rate;
             *slack = (*slack + (link - load) * seconds).clamp(0.0, SLACK);
         }
-        let has_servers = shares.servers.iter().any(|&share| share > 0.0);
-        let wait = if has_servers { self.waits * self.round_trip.as_secs_f64() } else { 0.0 };
+        let in_use =
+            self.round_trips.iter().zip(&shares.servers).filter(|(_, share)| **share > 0.0);
+        let wait = self.waits * in_use.map(|(time, _)| time.as_secs_f64()).fold(0.0, f64::max);
         1.0 / (1.0 / rate + wait / 8.0 / self.burst_bytes)
     }
 
@@ -384,6 +394,23 @@ fn far_servers_come_after_the_sizes_and_cost_no_trial() {
         let of_alone = job.run(4, 20.0).1;
         assert!(of_alone > gain, "{of_alone} for {mebibytes} MiB");
         assert_eq!((job.reweights, job.plan.unwrap().epoch), (0, plans));
+    }
+}
+
+#[test]
+fn far_servers_wait_for_the_sizes_whenever_a_trial_begins() {
+    for rounds in 0..8 {
+        let round_trips = [0, 0, 80, 80].map(Duration::from_millis);
+        let mut job = Job::at_distances(4, 40.0 * GBIT, round_trips.into());
+        let enters = |round| {
+            // A near server that slows sets off trials.
+            job.servers[0] = if round < rounds { GBIT } else { 0.2 * GBIT };
+            job.run(4, 0.1);
+            job.shares(4).servers[2..] != [0.0; 2]
+        };
+        assert!((0..200).any(enters), "{rounds}");
+        let sized_for = job.plan.unwrap().rate as f64 / GBIT;
+        assert!(sized_for < 3.0, "{sized_for} if it slows after {rounds} rounds");
     }
 }
 

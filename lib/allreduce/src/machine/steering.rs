@@ -178,9 +178,9 @@ impl Steering {
         let shares = self.shares(&hosts);
         let lacks_link = shares.iter().any(|(&host, &share)| share > 0.0 && !self.is_linked(host));
         if let Some(tuning) = tuning {
+            let has_settled = self.balancer.is_resting() && self.sizing.has_seen_enough();
             // New sizes would cut a trial short, unless that needs a new plan anyway.
-            let may_shrink =
-                lacks_link || (self.balancer.is_resting() && self.sizing.has_seen_enough());
+            let may_shrink = lacks_link || has_settled;
             let mut wanted = Tuning { standby: tuning.standby || lacks_link, ..*tuning };
             let window = |rate| {
                 let geometry = table.geometry(Tuning { rate, ..wanted });
@@ -195,7 +195,7 @@ impl Steering {
             wanted.rate = self.sizing.choose(tuning.rate, hint, may_shrink);
             if !was_trial {
                 // Sizes come first: too large ones flood a long path, whose noise spoils their trial.
-                let may_enter = self.sizing.has_seen_enough() && !self.sizing.is_trying();
+                let may_enter = has_settled && !self.sizing.is_trying();
                 wanted.far_servers =
                     self.bursts.judge(typical, &distance, tuning.far_servers, self.sizing.peak())
                         && (tuning.far_servers || may_enter);
