@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use super::Session;
 use super::job::{Job, Outcome, RunningJob};
 
-/// Each takes most of a gigabyte on the GPU while it waits.
-const MOST_WAITING_RANKS: usize = 48;
+/// Each holds its context and models on the GPU, and 48 leave a job too little of 80 GB.
+const MOST_WAITING_RANKS: usize = 32;
 /// On faster links the ranks' turns on the GPU set the pace.
 const FASTEST_PACE: u64 = 4_000_000_000;
 
